@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	$(BIN)/lessonbook learn examples/shop-runs.jsonl
 
 test: $(VENV)/.all
-	-$(BIN)/python -c 'from lessonbook.recall import embedding as e; e.load_embedder(e.DEFAULT_MODEL).fingerprint(wait=True)'
+	-$(BIN)/python -c 'from lessonbook.recall import embedding as e; e.load_embedder(e.DEFAULT_EMBEDDER).fingerprint(wait=True)'
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-postgresql: $(VENV)/.all

@@ -37,7 +37,7 @@ from lessonbook.adapters import langchain as for_langchain
 from lessonbook.adapters import openai as for_openai
 from lessonbook.adapters import openai_agents as for_agents
 from lessonbook.adapters import pydantic_ai as for_pydantic_ai
-from lessonbook.recall.embedding import DEFAULT_MODEL
+from lessonbook.defaults import DEFAULT_EMBEDDER
 
 COLUMNS = ("added", "added CPU", "on the loop", "hold, bare", "hold", "CPU, bare", "hold CPU")
 VERBS = "refund cancel ship track insure wrap split merge audit renew".split()  # noqa: SIM905
@@ -212,7 +212,7 @@ def main():
         f"Please {topic} {4000 + at} by {at // len(topics) + 1}" for at, topic in enumerate(itertools.cycle(topics))
     )
     worked = Example(task="Load order 11", steps=[Step(tool="load_order", arguments={"order": 11}, result="ok")])
-    for name, embedder in (("trivial", trivial), ("default", DEFAULT_MODEL)):
+    for name, embedder in (("trivial", trivial), ("default", DEFAULT_EMBEDDER)):
         with (
             tempfile.TemporaryDirectory() as folder,
             Lessonbook(Path(folder) / "book.db", embedder=embedder, background=False) as book,
@@ -223,7 +223,7 @@ def main():
             fitting = len(book.recall(next(tasks)))
             title = f"{name} embedder, {len(book.lessons())} lessons on trial, of which {fitting} fit a task"
             table(title, book, Shape(), options.runs, tasks)
-            for title, shape in LARGE.items() if embedder == DEFAULT_MODEL else ():
+            for title, shape in LARGE.items() if embedder == DEFAULT_EMBEDDER else ():
                 table(f"The same with {title}", book, shape, max(2, options.runs // 10), tasks)
             assert book.faults == {}
 

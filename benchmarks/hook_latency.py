@@ -48,10 +48,10 @@ STEPS = [
 
 def fill(db, lessons, runs):
     with Lessonbook(db, background=False) as book:
-        with book.engine.store.write("default") as conn:  # Without the search for a twin that `add_lesson` makes.
+        with book.backend.store.write("default") as conn:  # Without the search for a twin that `add_lesson` makes.
             for number, task in enumerate(TASKS[:lessons]):
                 point = LearningPoint(lesson=f"Follow rule {number}.", context=task, status="trial")
-                book.engine.store.lessons.save(conn, "default", point, by="benchmark", reason="added")
+                book.backend.store.lessons.save(conn, "default", point, by="benchmark", reason="added")
         book.add_experiences(Experience(input=task, steps=STEPS) for task in TASKS[:runs])
         book.reflect()
         assert book.recall(TASKS[0])

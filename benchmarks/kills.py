@@ -21,9 +21,9 @@ from contextlib import closing
 from pathlib import Path
 
 from lessonbook import Lessonbook
-from lessonbook.engine import lease
-from lessonbook.reflection.census import Census, Trace
-from lessonbook.reflection.counting import stored_census
+from lessonbook.reflection import lease
+from lessonbook.reflection.counting.counts import Counts, RunDigest
+from lessonbook.reflection.counting.stored_counts import load_counts
 
 TOOLS = ["refund", "exchange", "cancel", "ship", "invoice"]
 LOG_RUNS = 40
@@ -85,15 +85,15 @@ def damage(folder):
     with open_book(folder) as book:
         book.reflect()
         runs, lessons = list(book.experiences()), book.lessons()
-        census = stored_census(book.engine.store, "default")
+        counts = load_counts(book.backend.store, "default")
         gaps = sum(len(book.history(point.id)) != point.version for point in lessons)
-    recount = Census.of(map(Trace.of, runs))
+    recount = Counts.of(map(RunDigest.of, runs))
     found = {
         "damaged rows": len(broken),
         "runs lost": len(acknowledged(folder, "runs") - {run.id for run in runs}),
         "runs doubled": sum("~" in run.id for run in runs),
         "outcomes lost": len(acknowledged(folder, "outcomes") - {run.id for run in runs if run.success}),
-        "counts that differ from a recount": (census.runs != recount.runs) + (census.groups != recount.groups),
+        "counts that differ from a recount": (counts.runs != recount.runs) + (counts.groups != recount.groups),
         "lessons doubled": len(lessons) - len({point.lesson for point in lessons}),
         "histories with a gap": gaps,
     }

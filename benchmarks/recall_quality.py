@@ -15,7 +15,7 @@ from statistics import mean
 import yaml
 
 from lessonbook import LearningPoint, Lessonbook
-from lessonbook.recall.embedding import DEFAULT_MODEL
+from lessonbook.defaults import DEFAULT_EMBEDDER
 
 POEMS = [
     f"{form} {subject}"
@@ -111,7 +111,7 @@ def main():
     parser.add_argument("--split", choices=["val", "test"], default="test", help="tune on val, report on test")
     options = parser.parse_args()
     corpus = json.loads(gzip.decompress((options.data / "recall/clinc150.json.gz").read_bytes()))
-    for embedder in (DEFAULT_MODEL, None):
+    for embedder in (DEFAULT_EMBEDDER, None):
         print(embedder or "Words alone")
         clinc(embedder, corpus, options.split)
         chinese(embedder, options.data / "recall/zh-intents")

@@ -23,10 +23,10 @@ import httpx2
 from fastapi.routing import iter_route_contexts
 
 from lessonbook import Experience, LearningPoint, Lessonbook, Step
-from lessonbook.engine.sealing import seal
+from lessonbook.recording.serialize import serialize_run
 from lessonbook.records import Exposure, new_id, now
 from lessonbook.server import create_app
-from lessonbook.server.listening import address, listen, server_for, tune
+from lessonbook.server.listening import address, listen, server_for
 
 SCOPE, TOKEN, BATCH = "default", "benchmark", 1000
 SMALL = {"runs": 100, "lessons": 20}
@@ -37,21 +37,21 @@ FAILED = {"tool": "order", "arguments": {"id": 7}, "error": "the order is not lo
 
 def fill(book, runs, lessons):
     """Every run is live, has an outcome and is in the trials of three lessons, which is the costly case."""
-    chance, engine = random.Random(0), book.engine
+    chance, backend = random.Random(0), book.backend
     words = ["".join(chance.choices("abcdefghilmnoprstu", k=chance.randrange(3, 9))) for _ in range(5000)]
 
     def text(length):
         return " ".join(chance.choices(words, k=length))
 
-    with engine.store.write(SCOPE) as conn:
+    with backend.store.write(SCOPE) as conn:
         points = []
         for _ in range(lessons):
             examples = [text(20) for _ in range(10)]
             draft = LearningPoint(lesson=text(20), context=text(8), examples=examples, status="trial")
-            points.append(engine.store.lessons.save(conn, SCOPE, draft, by="benchmark", reason="added"))
+            points.append(backend.store.lessons.save(conn, SCOPE, draft, by="benchmark", reason="added"))
     began = now() - timedelta(minutes=runs)
     for start in range(0, runs, BATCH):
-        with engine.store.write(SCOPE):
+        with backend.store.write(SCOPE):
             for number in range(start, min(runs, start + BATCH)):
                 errors = [f"the {chance.choice(words[:30])} is not loaded" if chance.random() < 0.3 else None, None]
                 steps = [Step(tool="order", arguments={"id": number}, result=text(30), error=error) for error in errors]
@@ -66,7 +66,7 @@ def fill(book, runs, lessons):
                     Exposure(lesson=point.id, version=1, probability=0.5, shown=chance.random() < 0.5)
                     for point in chance.sample(points, 3)
                 ]
-                engine.record(SCOPE, seal(run, book.redactor), exposures, 60, 60.0)
+                backend.record(SCOPE, serialize_run(run, book.backend.redactor), exposures, 60, 60.0)
     book.reflect()
 
 
@@ -109,8 +109,8 @@ def agents_routes(ask, point):
     ask("POST /v1/runs/hint", json={"ticket": started["ticket"], "step": FAILED})
     ask("POST /v1/runs/finish", json={"ticket": started["ticket"], "steps": [FAILED], "success": False})
     ask("POST /v1/feedback", json={"id": started["id"], "success": True})
-    briefing = ask("POST /v1/briefings", json={"unit": new_id(), "task": task}).json()
-    ask("POST /v1/runs", json={"run": new_run(), "exposures": briefing["exposures"]})
+    assignment = ask("POST /v1/briefings", json={"unit": new_id(), "task": task}).json()
+    ask("POST /v1/runs", json={"run": new_run(), "exposures": assignment["exposures"]})
     ask("POST /v1/import", "10 runs", json={"runs": [new_run() for _ in range(10)]})
     ask("POST /v1/traces", json=new_trace())
     ask("POST /v1/lesson/nudge", json={"id": point.id, "success": True})
@@ -205,7 +205,7 @@ def measure(location, runs, lessons, rounds=ROUNDS):
     """The (elapsed, CPU) milliseconds of each request, by its route and note."""
     with Lessonbook(location, embedder=None, background=False) as book:
         fill(book, runs, lessons)
-        point = book.engine.store.lessons.all(SCOPE)[0]
+        point = book.backend.store.lessons.all(SCOPE)[0]
     with Lessonbook(location, embedder=None, background=False) as book:  # Afresh, so that first calls find no index.
         app = create_app(book, TOKEN)
         with client_of(app) as http:
@@ -234,7 +234,6 @@ def main():
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--lessons", type=int, default=10_000)
     options = parser.parse_args()
-    tune()
     with tempfile.TemporaryDirectory() as folder:
         small = measure(Path(folder) / "small.db", **SMALL)
         large = measure(Path(folder) / "large.db", options.runs, options.lessons)

@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any
 
 from lessonbook.store import Store
-from lessonbook.store.tokens import Tokens
+from lessonbook.store.tokens import TokenStore
 
 CLIENTS = 32
 BURST = 3000
@@ -139,7 +139,7 @@ def measure(folder: Path, scopes: int, count: int, rate: float) -> dict[str, Any
     db, names = str(folder / f"{scopes}.db"), [f"tenant-{number}" for number in range(scopes)]
     with serve(db) as (admin, pid):
         store = Store(db)
-        agent = Client(admin.port, Tokens(store).create("agents", "agent"))
+        agent = Client(admin.port, TokenStore(store).create("agents", "agent"))
         for scope in names:
             teach(admin, scope)
             admin.call(f"/v1/recall?scope={scope}", {"task": "refund my order"})

@@ -115,7 +115,7 @@ def bounds(location, runs, rounds):
                 "injected tokens": max(count_tokens(book.run(troubled(n).task).prompt) for n in range(10)),
                 "prompt tokens": max(count_tokens(request.text) for request in llm.requests),
                 "result bytes": len(result.model_dump_json()),
-                "census bytes": len(book.engine.store.scopes.state("default", "census")),
+                "census bytes": len(book.backend.store.scopes.state("default", "census")),
             }
 
 

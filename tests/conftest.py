@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 from lessonbook import Lessonbook
+from lessonbook.defaults import DEFAULT_EMBEDDER
 from lessonbook.recall import onnx_model
-from lessonbook.recall.embedding import DEFAULT_MODEL
 from tests.postgres import Postgres
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # `make test` fetches the embedding model; the tests reach no network.
@@ -26,9 +26,9 @@ def data():
 
 @pytest.fixture(scope="session")
 def model():
-    if not onnx_model.find_files(DEFAULT_MODEL):
+    if not onnx_model.find_files(DEFAULT_EMBEDDER):
         pytest.skip("the default embedding model has not been downloaded")
-    return DEFAULT_MODEL
+    return DEFAULT_EMBEDDER
 
 
 def pytest_addoption(parser):

@@ -10,7 +10,7 @@ import httpx2
 from lessonbook import Lessonbook
 from lessonbook.server import create_app
 from lessonbook.server.listening import address, listen, server_for
-from lessonbook.store.tokens import Tokens
+from lessonbook.store.tokens import TokenStore
 
 TOKEN = "the-servers-own-token"
 
@@ -41,7 +41,9 @@ def serving(location, *, port=0, largest_body=2**22, **options):
         thread.start()
         try:
             http.get("/healthz").raise_for_status()
-            yield SimpleNamespace(url=url, port=port, app=app, book=book, http=http, tokens=Tokens(book.engine.store))
+            yield SimpleNamespace(
+                url=url, port=port, app=app, book=book, http=http, tokens=TokenStore(book.backend.store)
+            )
         finally:
             server.should_exit = True
             thread.join()

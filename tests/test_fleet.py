@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from lessonbook import Lessonbook, StoreError
-from lessonbook.store.spend import Spend, today
+from lessonbook.store.spend import SpendStore, today
 from tests.mock_llm import MockLLM, Reply
 from tests.postgres import Postgres
 from tests.worlds import live, ok, play, refund, run
@@ -91,9 +91,9 @@ def test_no_run_is_lost_no_lesson_doubled_and_the_cap_holds(tmp_path, monkeypatc
         for scope in SCOPES:
             soon(lambda scope=scope: len(book.runs(scope=scope, limit=10**6)) >= len(sent[scope]))
             assert sorted(run.id for run in book.experiences(scope=scope)) == sorted(sent[scope])
-            soon(lambda scope=scope: book.engine.reflecting.backlog(scope) < 10)
+            soon(lambda scope=scope: book.backend.reflector.backlog(scope) < 10)
             assert len(book.lessons(scope=scope)) == len(live(book, scope)) == 1
-        assert CAP / 2 < Spend(book.engine.store).on(today()) <= CAP
+        assert CAP / 2 < SpendStore(book.backend.store).on(today()) <= CAP
         assert sum(request.tokens for request in llm.requests) <= CAP
         assert [process.poll() for process in (*servers, *workers)] == [None] * 4
         for process in workers:

@@ -13,14 +13,15 @@ from typing import Any
 import httpx2
 
 from benchmarks.learning.tool_calls import as_schema_request, as_tool_reply
-from lessonbook.recall.embedding import DEFAULT_MODEL, Vectors, load_embedder
+from lessonbook.defaults import DEFAULT_EMBEDDER
+from lessonbook.recall.embedding import Vectors, load_embedder
 
 
 def embed(texts: list[str]) -> Vectors:
     """Lessonbook's default embedder, which every method uses."""
-    vectors = load_embedder(DEFAULT_MODEL).embed(texts, wait=True)
+    vectors = load_embedder(DEFAULT_EMBEDDER).embed(texts, wait=True)
     if vectors is None:
-        raise SystemExit(f"The benchmark needs the embedder {DEFAULT_MODEL}, which could not be loaded.")
+        raise SystemExit(f"The benchmark needs the embedder {DEFAULT_EMBEDDER}, which could not be loaded.")
     return vectors
 
 

@@ -33,8 +33,8 @@ def lessonbook(model: Model, environment: type[Environment], tasks: Sequence[Tas
     for error in result.llm_errors:
         print(error, file=sys.stderr)
 
-    def briefing(text: str) -> tuple[str, list[Example]]:
+    def assignment(text: str) -> tuple[str, list[Example]]:
         run = book.run(text)
         return run.prompt.strip(), run.examples
 
-    return briefing
+    return assignment

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from numbers import Real
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from pydantic import Field
 
+from lessonbook import defaults
 from lessonbook.book import AnySubject, Lessonbook
-from lessonbook.engine.settings import Checked, checked
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 from lessonbook.learning import BookOrLocation, LearningModel, ReflectionMetrics, opened
 from lessonbook.records import (
-    DEFAULT_SCOPE,
     Evaluation,
     Experience,
     Improvement,
@@ -26,7 +26,9 @@ from lessonbook.records import (
     ReflectionType,
 )
 from lessonbook.run import Run
-from lessonbook.twins import twin
+from lessonbook.threads import asyncify
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 class AgentInput(Record):
@@ -135,18 +137,18 @@ class SelfReflectiveAgent:
         threshold = self.book.settings.learning_threshold
         return self.learning_model.update_with_learnings(point for point in points if point.confidence >= threshold)
 
-    def history(self, limit: int = 20) -> list[ReflectionResult]:
+    def history(self, limit: int = defaults.REFLECTIONS_LISTED) -> list[ReflectionResult]:
         """The latest reflections, newest first."""
         return self.book.reflections(limit=limit, scope=self.scope)
 
-    def shutdown(self, timeout: float = 2.0) -> None:
+    def shutdown(self, timeout: float = defaults.CLOSE_TIMEOUT_S) -> None:
         """Closes the book, if this agent opened it."""
         if self._owns_book:
             self.book.close(timeout)
 
-    areflect, aevaluate_performance = twin(reflect), twin(evaluate_performance)
-    aextract_learnings, agenerate_improvements = twin(extract_learnings), twin(generate_improvements)
-    aapply_learnings, ahistory, ashutdown = twin(apply_learnings), twin(history), twin(shutdown)
+    areflect, aevaluate_performance = asyncify(reflect), asyncify(evaluate_performance)
+    aextract_learnings, agenerate_improvements = asyncify(extract_learnings), asyncify(generate_improvements)
+    aapply_learnings, ahistory, ashutdown = asyncify(apply_learnings), asyncify(history), asyncify(shutdown)
 
     def __enter__(self) -> Self:
         return self
@@ -185,10 +187,10 @@ class SelfReflectiveAgent:
         return self._evaluator(run.task, result) if takes_task else self._evaluator(result)
 
 
-def _record(kind: type[Checked], value: object) -> Checked:
+def _record(kind: type[AnyRecord], value: object) -> AnyRecord:
     """The book would take anything else for free text, and answer with an empty result."""
     if isinstance(value, Mapping):
-        return checked(kind, **value)
+        return kind.from_dict(value)
     if not isinstance(value, kind):
         raise UsageError(f"Give a {kind.__name__} or a dict of its fields, not a {type(value).__name__}.")
     return value

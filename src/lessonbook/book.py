@@ -4,23 +4,18 @@ import getpass
 import os
 import re
 import threading
-import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
-from lessonbook.engine import Engine
-from lessonbook.engine.courier import Courier
-from lessonbook.engine.faults import Faults, log
-from lessonbook.engine.outbox import Outbox
-from lessonbook.engine.sealing import redacted, snapshot, storable_id, with_marked_steps
-from lessonbook.engine.settings import Arguments, Retention, Settings, checked
+from lessonbook import defaults, delivery
+from lessonbook.backends import Backend, open_backend
+from lessonbook.defaults import DEFAULT_EMBEDDER, DEFAULT_SCOPE
 from lessonbook.errors import UsageError
-from lessonbook.forks import reset_in_child
-from lessonbook.recall.embedding import DEFAULT_MODEL
+from lessonbook.recorder import Recorder
+from lessonbook.recording.serialize import snapshot, storable_id, with_detected_errors
 from lessonbook.records import (
-    DEFAULT_SCOPE,
     Change,
     Evaluation,
     Experience,
@@ -32,23 +27,20 @@ from lessonbook.records import (
     ReflectionResult,
     ReflectionType,
     RunSummary,
+    Subject,
     as_text,
-    new_id,
 )
-from lessonbook.run import Run, tool_names
-from lessonbook.text.redaction import Redactor
+from lessonbook.run import Run
+from lessonbook.settings import Arguments, Retention, Settings, checked_scope
+from lessonbook.threads import asyncify, cancelled
 from lessonbook.trials import BookEffect, Effect
-from lessonbook.twins import cancelled, twin
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-    from lessonbook.engine.reflecting import Subject
-    from lessonbook.reflection.practice import PracticeResult
-    from lessonbook.remote import Remote
+    from lessonbook.practice import PracticeResult
 
 AnySubject = Iterable[Experience] | Experience | PerformanceMetrics | Evaluation | str
-LONGEST_SCOPE = 200
 
 
 class Lessonbook:
@@ -59,65 +51,37 @@ class Lessonbook:
         location: str | os.PathLike[str],
         *,
         llm: "str | Model | None" = None,
-        embedder: str | Callable[[list[str]], Any] | None = DEFAULT_MODEL,
+        embedder: str | Callable[[list[str]], Any] | None = DEFAULT_EMBEDDER,
         background: bool = True,
         review: bool = False,
         holdout: float | None = None,
         token: str | None = None,
         redact: Sequence[str | re.Pattern[str]] = (),
         llm_url: str | None = None,
-        llm_context: int = 8000,
+        llm_context: int = defaults.LLM_CONTEXT,
         daily_tokens: int | None = None,
         judge: bool = False,
-        reflection_interval: timedelta | float = timedelta(hours=1),
-        min_experiences: int = 10,
-        learning_threshold: float = 0.7,
-        relevance_threshold: float = 0.3,
-        max_lessons: int = 5,
-        prompt_tokens: int = 500,
-        learning_rate: float = 0.1,
+        reflection_interval: timedelta | float = defaults.REFLECTION_INTERVAL,
+        min_experiences: int = defaults.MIN_EXPERIENCES,
+        learning_threshold: float = defaults.LEARNING_THRESHOLD,
+        relevance_threshold: float = defaults.RELEVANCE_THRESHOLD,
+        max_lessons: int = defaults.MAX_LESSONS,
+        prompt_tokens: int = defaults.PROMPT_TOKENS,
+        learning_rate: float = defaults.LEARNING_RATE,
     ) -> None:
         options = {name: value for name, value in locals().items() if name in Settings.model_fields}
         if not isinstance(location, str | os.PathLike):
             raise UsageError(f"The location must be a file name or a URL, not {type(location).__name__}.")
-        self.settings = checked(Settings, **options)
-        self.redactor = Redactor(self.settings.redact)
-        self.fault_log = Faults(self.redactor)
-        self.engine: Engine | Remote
-        if os.fspath(location).startswith(("http://", "https://")):
-            from lessonbook import remote
-
-            self.engine = remote.Remote(os.fspath(location), token, self.settings, self.redactor)
-        else:
-            self.engine = Engine(os.fspath(location), self.settings, self.redactor, self.fault_log)
-        name = new_id() if location == ":memory:" else self.engine.name
-        outbox = Outbox(name, self.engine.path, "" if isinstance(self.engine, Engine) else self.engine.sender)
-        if count := sum(map(len, outbox.of_others().values())):
-            log.warning(
-                "Runs that were recorded with another token wait for %s, %d in all. See `lessonbook outbox --db %s`.",
-                *(name, count, name),
-            )
-        self.courier = Courier(self.engine, outbox, self.fault_log)
-        self.open_runs: weakref.WeakValueDictionary[tuple[str, str], Run] = weakref.WeakValueDictionary()
-        # A child's copy of its parent's run is never stored, and feedback given to it would be lost.
-        reset_in_child(self, lambda book: book.open_runs.clear())
+        self.settings = Settings(**options)
+        self.backend: Backend = open_backend(os.fspath(location), self.settings, token)
+        self.recorder = Recorder(self.backend)
         self._stops: set[threading.Event] = set()
-        # This also runs at exit, and when a book that was never closed is collected.
-        self._finalizer = weakref.finalize(self, self.engine.close, 1.0)
 
-    def close(self, timeout: float = 2.0) -> None:
+    def close(self, timeout: float = defaults.CLOSE_TIMEOUT_S) -> None:
         """Ends background work within the timeout. What it had not finished is taken up by the next reflection."""
-        if self._finalizer.detach():
-            for stop in list(self._stops):
-                stop.set()
-            for run in list(self.open_runs.values()):
-                if run.abandon:
-                    run.abandon()
-            self.courier.flush()
-            if not self.engine.close(timeout):
-                log.warning(
-                    "Lessonbook's reflection had not stopped after %.1f s. It will store nothing more.", timeout
-                )
+        for stop in list(self._stops):
+            stop.set()
+        self.recorder.close(timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -134,7 +98,7 @@ class Lessonbook:
     @property
     def faults(self) -> dict[str, int]:
         """How often recording, recall or background reflection failed in this process, by what failed."""
-        return self.fault_log.counts()
+        return self.backend.faults.counts()
 
     # Runs
 
@@ -149,9 +113,7 @@ class Lessonbook:
         scope: str = DEFAULT_SCOPE,
     ) -> Run:
         """A run to use in a `with` or `async with` block. `group` ties attempts at one task together."""
-        run = Run(self, task, scope=checked_scope(scope), id=id, group=group, tools=tools, context=context)
-        self.open_runs[run.scope, run.id] = run
-        return run
+        return Run(self.recorder, task, scope=checked_scope(scope), id=id, group=group, tools=tools, context=context)
 
     def feedback(
         self,
@@ -163,12 +125,10 @@ class Lessonbook:
         scope: str = DEFAULT_SCOPE,
     ) -> None:
         """A late or revised outcome. A note is something to learn from."""
-        outcome = checked(Outcome, id=str(id), success=snapshot(success), score=snapshot(score), note=note)
+        outcome = Outcome(id=str(id), success=snapshot(success), score=snapshot(score), note=note)
         if success is None and score is None and note is None:
             raise UsageError("Feedback needs at least one of success, score and note.")
-        if (run := self.open_runs.get((scope, outcome.id))) is None or not run.report(outcome):
-            clean = outcome.model_copy(update={"id": storable_id(id), "note": redacted(outcome.note, self.redactor)})
-            self.courier.report(checked_scope(scope), clean)
+        self.recorder.feedback(checked_scope(scope), outcome)
 
     def import_logs(
         self,
@@ -186,22 +146,22 @@ class Lessonbook:
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise UsageError("Give import_logs one or more paths, each as its own argument.")
         fields = Fields(id=id_field, group=group_field, outcome=outcome_field, messages=messages_field)
-        return self._current().take(checked_scope(scope), read_logs(paths, fields, progress, self.engine.path))
+        return self._current().import_runs(checked_scope(scope), read_logs(paths, fields, progress, self.backend.path))
 
     def add_experiences(self, experiences: Iterable[Experience], *, scope: str = DEFAULT_SCOPE) -> ImportResult:
         """Stores runs that happened elsewhere, as an import does."""
         runs = (run.model_copy(update={"origin": "imported"}) for run in _runs(experiences))
-        return self._current().take(checked_scope(scope), runs)
+        return self._current().import_runs(checked_scope(scope), runs)
 
     def experiences(self, *, scope: str = DEFAULT_SCOPE) -> Iterator[Experience]:
         """Every run, oldest first."""
         page, cursor = self._current().experiences(checked_scope(scope), 0)
         while page:
             yield from page
-            page, cursor = self.engine.experiences(scope, cursor)
+            page, cursor = self.backend.experiences(scope, cursor)
 
     async def aexperiences(self, *, scope: str = DEFAULT_SCOPE) -> AsyncIterator[Experience]:
-        next_page = twin((await twin(self._current)()).experiences)
+        next_page = asyncify((await asyncify(self._current)()).experiences)
         page, cursor = await next_page(checked_scope(scope), 0)
         while page:
             for run in page:
@@ -216,10 +176,16 @@ class Lessonbook:
         return self._current().exposures(checked_scope(scope), storable_id(id))
 
     def runs(
-        self, *, limit: int = 50, offset: int = 0, failed: bool = False, search: str = "", scope: str = DEFAULT_SCOPE
+        self,
+        *,
+        limit: int = defaults.RUNS_LISTED,
+        offset: int = 0,
+        failed: bool = False,
+        search: str = "",
+        scope: str = DEFAULT_SCOPE,
     ) -> list[RunSummary]:
         """The newest runs in brief. `search` looks at ids and at the beginning of tasks."""
-        page = checked(Arguments, limit=limit, offset=offset, search=search)
+        page = Arguments(limit=limit, offset=offset, search=search)
         return self._current().runs(checked_scope(scope), max(0, page.limit), max(0, page.offset), failed, page.search)
 
     def scopes(self) -> list[str]:
@@ -230,9 +196,9 @@ class Lessonbook:
         if id is None and scope is None:
             raise UsageError("Say what to forget: a run's id, or scope= to erase a whole scope.")
         scope, id = checked_scope(DEFAULT_SCOPE if scope is None else scope), None if id is None else storable_id(id)
-        engine = self._current()
-        self.courier.outbox.discard(scope, id)
-        return engine.forget(scope, id)
+        backend = self._current()
+        self.recorder.outbox.discard(scope, id)
+        return backend.forget(scope, id)
 
     def trim(
         self,
@@ -244,7 +210,9 @@ class Lessonbook:
         """Drops the content of old runs that no lesson cites, and returns their number. All counts stay."""
         if older_than is None and max_megabytes is None:
             raise UsageError("Say what to keep: older_than, max_megabytes or both.")
-        retention = checked(Retention, older_than=older_than, max_megabytes=max_megabytes)
+        if not isinstance(older_than, timedelta | None):  # A bare number could be meant as seconds or as days.
+            raise UsageError("older_than must be a timedelta, such as timedelta(days=30).")
+        retention = Retention(older_than=older_than, max_megabytes=max_megabytes)
         return self._current().trim(checked_scope(scope), retention)
 
     # Reflection
@@ -264,29 +232,31 @@ class Lessonbook:
         A dry run stores nothing, and calls no model. After `timeout` seconds, what was found so far is returned.
         `keep=False` leaves a reflection on a subject out of the history.
         """
-        kind = checked(ReflectionResult, type=type).type
-        with self._stop(checked(Arguments, timeout=timeout).timeout) as stop:
+        kind = ReflectionResult(type=type).type
+        with self._stop(Arguments(timeout=timeout).timeout) as stop:
             return self._current().reflect(checked_scope(scope), _subject(subject), kind, dry_run, keep, stop)
 
-    def reflections(self, *, limit: int = 20, scope: str = DEFAULT_SCOPE) -> list[ReflectionResult]:
+    def reflections(
+        self, *, limit: int = defaults.REFLECTIONS_LISTED, scope: str = DEFAULT_SCOPE
+    ) -> list[ReflectionResult]:
         """The latest results, newest first."""
-        return self.engine.reflections(checked_scope(scope), max(0, checked(Arguments, limit=limit).limit))
+        return self.backend.reflections(checked_scope(scope), max(0, Arguments(limit=limit).limit))
 
     def practice(
         self,
         agent: Callable[[Run], object],
         tasks: Iterable[Any],
         *,
-        attempts: int = 4,
+        attempts: int = defaults.PRACTICE_ATTEMPTS,
         budget: int | None = None,
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> "PracticeResult":
         """Learns offline. `agent(run)` does `run.task` and calls `run.finish`."""
-        from lessonbook.practising import practice
+        from lessonbook.practice.driver import practice
 
         return practice(
-            self, agent, tasks, scope=checked_scope(scope), attempts=attempts, budget=budget, progress=progress
+            self.recorder, agent, tasks, scope=checked_scope(scope), attempts=attempts, budget=budget, progress=progress
         )
 
     async def apractice(
@@ -294,15 +264,17 @@ class Lessonbook:
         agent: Callable[[Run], object],
         tasks: Iterable[Any],
         *,
-        attempts: int = 4,
+        attempts: int = defaults.PRACTICE_ATTEMPTS,
         budget: int | None = None,
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> "PracticeResult":
-        from lessonbook.practising import apractice
+        from lessonbook.practice.driver import apractice
 
         scope = checked_scope(scope)
-        return await apractice(self, agent, tasks, scope=scope, attempts=attempts, budget=budget, progress=progress)
+        return await apractice(
+            self.recorder, agent, tasks, scope=scope, attempts=attempts, budget=budget, progress=progress
+        )
 
     # Lessons
 
@@ -310,48 +282,47 @@ class Lessonbook:
         self, task: Any, *, tools: Collection[Any] | None = None, scope: str = DEFAULT_SCOPE
     ) -> list[LearningPoint]:
         """The lessons that fit a task, best first, outside any trial."""
-        text = self.redactor.text(as_text(snapshot(task)))
-        return self.engine.recall(checked_scope(scope), text, None if tools is None else tool_names(tools))
+        return delivery.recall(self.backend, checked_scope(scope), task, tools)
 
     def add_lesson(
         self, point: LearningPoint | str, *, pinned: bool = True, by: str | None = None, scope: str = DEFAULT_SCOPE
     ) -> LearningPoint:
         """Stores a person's lesson. A pinned one is never withheld or retired; any other goes on trial."""
         if not isinstance(point, LearningPoint):
-            point = checked(LearningPoint, lesson=point)
-        return self.engine.add_lesson(checked_scope(scope), point, pinned, _who(by))
+            point = LearningPoint(lesson=point)
+        return self.backend.add_lesson(checked_scope(scope), point, pinned, _who(by))
 
     def lessons(self, *, scope: str = DEFAULT_SCOPE) -> list[LearningPoint]:
         """All of them, oldest first."""
-        return self.engine.lessons(checked_scope(scope))
+        return self.backend.lessons(checked_scope(scope))
 
     def lesson(self, id: str, *, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.engine.lesson(checked_scope(scope), storable_id(id))
+        return self.backend.lesson(checked_scope(scope), storable_id(id))
 
     def history(self, id: str, *, scope: str = DEFAULT_SCOPE) -> list[Change]:
         """Every version of a lesson, oldest first."""
-        return self.engine.history(checked_scope(scope), storable_id(id))
+        return self.backend.history(checked_scope(scope), storable_id(id))
 
     def approve(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
         """Puts a pending lesson on trial."""
-        return self.engine.decide(checked_scope(scope), storable_id(id), "approve", _who(by))
+        return self.backend.decide(checked_scope(scope), storable_id(id), "approve", _who(by))
 
     def reject(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
         """Retires a pending lesson, so that it is not proposed again."""
-        return self.engine.decide(checked_scope(scope), storable_id(id), "reject", _who(by))
+        return self.backend.decide(checked_scope(scope), storable_id(id), "reject", _who(by))
 
     def pin(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.engine.decide(checked_scope(scope), storable_id(id), "pin", _who(by))
+        return self.backend.decide(checked_scope(scope), storable_id(id), "pin", _who(by))
 
     def unpin(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.engine.decide(checked_scope(scope), storable_id(id), "unpin", _who(by))
+        return self.backend.decide(checked_scope(scope), storable_id(id), "unpin", _who(by))
 
     def retire(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.engine.decide(checked_scope(scope), storable_id(id), "retire", _who(by))
+        return self.backend.decide(checked_scope(scope), storable_id(id), "retire", _who(by))
 
     def restore(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
         """Puts a retired lesson on a fresh trial."""
-        return self.engine.decide(checked_scope(scope), storable_id(id), "restore", _who(by))
+        return self.backend.decide(checked_scope(scope), storable_id(id), "restore", _who(by))
 
     def edit(
         self,
@@ -364,11 +335,11 @@ class Lessonbook:
     ) -> LearningPoint:
         """Changes a lesson's text or context. New text starts its trial afresh."""
         fields = {name: value for name, value in (("lesson", lesson), ("context", context)) if value is not None}
-        return self.engine.edit(checked_scope(scope), storable_id(id), fields, _who(by))
+        return self.backend.edit(checked_scope(scope), storable_id(id), fields, _who(by))
 
     def roll_back(self, to: datetime, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> list[LearningPoint]:
         """Returns the lessons to their wording and status at that time, and gives those that changed."""
-        return self.engine.roll_back(checked_scope(scope), checked(Arguments, to=to).to, _who(by))
+        return self.backend.roll_back(checked_scope(scope), Arguments(to=to).to, _who(by))
 
     # Trials
 
@@ -383,19 +354,29 @@ class Lessonbook:
         """The lift of all lessons together, and what they cost in prompt tokens."""
         return self._current().overall_effect(checked_scope(scope))
 
-    aclose, afeedback, aforget, atrim = twin(close), twin(feedback), twin(forget), twin(trim)
-    aimport_logs, aadd_experiences = twin(import_logs), twin(add_experiences)
-    aexperience, aexposures, aruns, ascopes = twin(experience), twin(exposures), twin(runs), twin(scopes)
-    areflect, areflections, arecall, aadd_lesson = twin(reflect), twin(reflections), twin(recall), twin(add_lesson)
-    alessons, alesson, ahistory = twin(lessons), twin(lesson), twin(history)
-    aapprove, areject, apin, aunpin = twin(approve), twin(reject), twin(pin), twin(unpin)
-    aretire, arestore, aedit, aroll_back = twin(retire), twin(restore), twin(edit), twin(roll_back)
-    aeffect, aeffects, aoverall_effect = twin(effect), twin(effects), twin(overall_effect)
+    aclose, afeedback, aforget, atrim = asyncify(close), asyncify(feedback), asyncify(forget), asyncify(trim)
+    aimport_logs, aadd_experiences = asyncify(import_logs), asyncify(add_experiences)
+    aexperience, aexposures, aruns, ascopes = (
+        asyncify(experience),
+        asyncify(exposures),
+        asyncify(runs),
+        asyncify(scopes),
+    )
+    areflect, areflections, arecall, aadd_lesson = (
+        asyncify(reflect),
+        asyncify(reflections),
+        asyncify(recall),
+        asyncify(add_lesson),
+    )
+    alessons, alesson, ahistory = asyncify(lessons), asyncify(lesson), asyncify(history)
+    aapprove, areject, apin, aunpin = asyncify(approve), asyncify(reject), asyncify(pin), asyncify(unpin)
+    aretire, arestore, aedit, aroll_back = asyncify(retire), asyncify(restore), asyncify(edit), asyncify(roll_back)
+    aeffect, aeffects, aoverall_effect = asyncify(effect), asyncify(effects), asyncify(overall_effect)
 
-    def _current(self) -> "Engine | Remote":
+    def _current(self) -> Backend:
         """The engine, once it has the runs that were waiting in the outbox."""
-        self.courier.flush()
-        return self.engine
+        self.recorder.flush()
+        return self.backend
 
     @contextmanager
     def _stop(self, timeout: float | None) -> Iterator[threading.Event]:
@@ -414,13 +395,7 @@ class Lessonbook:
                 timer.join()
 
 
-def checked_scope(scope: str) -> str:
-    if not isinstance(scope, str) or not 0 < len(scope) <= LONGEST_SCOPE or not scope.isprintable():
-        raise UsageError(f"A scope must be printable text of 1 to {LONGEST_SCOPE} characters.")
-    return scope
-
-
-def _subject(subject: AnySubject | None) -> "Subject | None":
+def _subject(subject: AnySubject | None) -> Subject | None:
     if subject is None or isinstance(subject, PerformanceMetrics | Evaluation | str):
         return subject
     if isinstance(subject, Mapping) or not isinstance(subject, Iterable):
@@ -429,10 +404,12 @@ def _subject(subject: AnySubject | None) -> "Subject | None":
 
 
 def _runs(items: Iterable[object]) -> Iterator[Experience]:
+    if isinstance(items, str | Mapping | Experience) or not isinstance(items, Iterable):
+        raise UsageError(f"Expected a list of Experience records, and got a {type(items).__name__}.")
     for item in items:
         if not isinstance(item, Experience | Mapping):
             raise UsageError(f"Expected Experience records, and got a {type(item).__name__}.")
-        yield with_marked_steps(item if isinstance(item, Experience) else checked(Experience, **item))
+        yield with_detected_errors(item if isinstance(item, Experience) else Experience.from_dict(item))
 
 
 def _who(by: str | None) -> str:

@@ -25,7 +25,7 @@ class RefusedError(StoreError):
     """The book works, but will not do this: the token does not allow it, it is too large, or its run is damaged."""
 
 
-class FailedError(StoreError):
+class ServerError(StoreError):
     """The server broke on this request. It may break on no other."""
 
 

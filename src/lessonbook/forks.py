@@ -1,24 +1,55 @@
-"""Lets an object start afresh in a forked child, where its threads are gone and its locks may be held for ever."""
+"""Keeps objects working across a fork. In the child their threads are gone, and their locks may be held for ever."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Owner = TypeVar("Owner")
 
-_resets: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
+
+class _Handlers(NamedTuple):
+    before: Callable[[Any], None] | None
+    in_parent: Callable[[Any], None] | None
+    in_child: Callable[[Any], None]
 
 
-def reset_in_child(owner: Owner, reset: Callable[[Owner], None]) -> None:
-    """`reset` takes the owner, since a bound method would keep it alive."""
-    _resets[owner] = reset
+_registered: weakref.WeakKeyDictionary[Any, _Handlers] = weakref.WeakKeyDictionary()
+_forking = threading.local()
 
 
-def _after_fork() -> None:
-    for owner, reset in list(_resets.items()):
-        reset(owner)
+def on_fork(
+    owner: Owner,
+    *,
+    in_child: Callable[[Owner], None],
+    before: Callable[[Owner], None] | None = None,
+    in_parent: Callable[[Owner], None] | None = None,
+) -> None:
+    """Calls the handlers around every fork while `owner` lives. They take the owner, so as not to keep it alive."""
+    _registered[owner] = _Handlers(before, in_parent, in_child)
+
+
+def _before() -> None:
+    _forking.prepared = []
+    for reference in _registered.keyrefs():
+        if (owner := reference()) is not None and (before := _registered[owner].before):
+            before(owner)
+            _forking.prepared.append(owner)
+
+
+def _in_parent() -> None:
+    while _forking.prepared:
+        if in_parent := _registered[owner := _forking.prepared.pop()].in_parent:
+            in_parent(owner)
+
+
+def _in_child() -> None:
+    prepared, _forking.prepared = _forking.prepared, []
+    for owner, handlers in list(_registered.items()):
+        if handlers.before is None or owner in prepared:
+            handlers.in_child(owner)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)

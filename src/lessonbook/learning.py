@@ -9,10 +9,11 @@ from statistics import fmean
 from typing import Any
 
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
-from lessonbook.records import DEFAULT_SCOPE, LearningPoint, ReflectionResult
-from lessonbook.store.reflections import Figures
-from lessonbook.twins import twin
+from lessonbook.records import LearningPoint, ReflectionResult
+from lessonbook.store.reflections import ReflectionSummary
+from lessonbook.threads import asyncify
 
 BookOrLocation = Lessonbook | str | os.PathLike[str]
 
@@ -33,6 +34,7 @@ class _View:
         """`book` is a `Lessonbook`, or the location of one to open with `options`."""
         self.book = opened(book, options, background=False)
         self.scope = scope
+        self._backend = self.book.backend
 
 
 class LearningModel(_View):
@@ -51,7 +53,7 @@ class LearningModel(_View):
 
     def update_effectiveness(self, learning_id: str, success: bool) -> None:
         """Moves the lesson's effectiveness toward the outcome. That is no evidence in its trial."""
-        self.book.engine.nudge(self.scope, learning_id, success)
+        self._backend.nudge(self.scope, learning_id, success)
 
     def prune_low_effectiveness(self, threshold: float) -> int:
         """Retires the unpinned lessons whose effectiveness is below the threshold, and returns their number."""
@@ -75,10 +77,13 @@ class LearningModel(_View):
             "average_effectiveness": _mean([point.effectiveness or 0 for point in points]),
         }
 
-    aadd_learning, aupdate_with_learnings = twin(add_learning), twin(update_with_learnings)
-    aget_relevant_learnings, aget_learnings_by_category = twin(get_relevant_learnings), twin(get_learnings_by_category)
-    aupdate_effectiveness, aprune_low_effectiveness = twin(update_effectiveness), twin(prune_low_effectiveness)
-    aget_statistics = twin(get_statistics)
+    aadd_learning, aupdate_with_learnings = asyncify(add_learning), asyncify(update_with_learnings)
+    aget_relevant_learnings, aget_learnings_by_category = (
+        asyncify(get_relevant_learnings),
+        asyncify(get_learnings_by_category),
+    )
+    aupdate_effectiveness, aprune_low_effectiveness = asyncify(update_effectiveness), asyncify(prune_low_effectiveness)
+    aget_statistics = asyncify(get_statistics)
 
     def _learnings(self) -> list[LearningPoint]:
         return [point for point in self.book.lessons(scope=self.scope) if point.status != "retired"]
@@ -108,11 +113,11 @@ class ReflectionMetrics(_View):
 
     @property
     def learnings_applied(self) -> int:
-        return self.book.engine.applications(self.scope)[0]
+        return self._backend.applications(self.scope)[0]
 
     @property
     def successful_applications(self) -> int:
-        return self.book.engine.applications(self.scope)[1]
+        return self._backend.applications(self.scope)[1]
 
     @property
     def category_performance(self) -> dict[str, float]:
@@ -131,11 +136,11 @@ class ReflectionMetrics(_View):
 
     def record_reflection(self, result: ReflectionResult) -> None:
         """Adds a result from elsewhere. The book's own are counted already, and not twice."""
-        self.book.engine.keep_reflection(self.scope, result)
+        self._backend.keep_reflection(self.scope, result)
 
     def record_learning_application(self, success: bool) -> None:
         """Adds an application outside any run. Those in runs are counted already."""
-        self.book.engine.note_application(self.scope, bool(success))
+        self._backend.note_application(self.scope, bool(success))
 
     def get_improvement_rate(self) -> float:
         return self.improvement_rate
@@ -146,11 +151,14 @@ class ReflectionMetrics(_View):
         }
         return summary | {"success_rate": summary["successful_applications"] / max(1, summary["learnings_applied"])}
 
-    arecord_reflection, arecord_learning_application = twin(record_reflection), twin(record_learning_application)
-    aget_improvement_rate, aget_summary = twin(get_improvement_rate), twin(get_summary)
+    arecord_reflection, arecord_learning_application = (
+        asyncify(record_reflection),
+        asyncify(record_learning_application),
+    )
+    aget_improvement_rate, aget_summary = asyncify(get_improvement_rate), asyncify(get_summary)
 
-    def _figures(self) -> list[Figures]:
-        return self.book.engine.reflection_figures(self.scope)
+    def _figures(self) -> list[ReflectionSummary]:
+        return self._backend.reflection_summaries(self.scope)
 
 
 def _mean(values: list[float]) -> float:

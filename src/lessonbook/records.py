@@ -2,14 +2,16 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
-DEFAULT_SCOPE = "default"
+from lessonbook.errors import UsageError
+
 MIN_GROUPS = 3
 """Independent groups that a lesson needs to go live, and that a value needs to be quoted."""
 _SEQUEL = "sequel-of-"
@@ -48,8 +50,35 @@ Status = Literal["pending", "trial", "proven", "pinned", "retired"]
 LIVE: tuple[Status, ...] = ("trial", "proven", "pinned")
 
 
-class Record(BaseModel):
+def usage_error(error: ValidationError) -> UsageError:
+    """Names each wrong field, and none of the values, since they may hold secrets."""
+    problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg'].lower()}" for item in error.errors()[:10])
+    return UsageError("; ".join(problem.removeprefix(": ") for problem in problems))
+
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass as _RecordType
+else:
+
+    class _RecordType(type(BaseModel)):
+        """Converts the constructor's errors. A custom `__init__` would also run for every nested record."""
+
+        def __call__(cls, /, *args, **fields):
+            try:
+                return super().__call__(*args, **fields)
+            except ValidationError as error:
+                raise usage_error(error) from None
+
+
+class Record(BaseModel, metaclass=_RecordType):
+    """A frozen pydantic model whose constructor raises `UsageError` for a bad value."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[Any, Any]) -> Self:
+        """Like the constructor, for fields that come from a caller and may have any keys."""
+        return cls(**{str(name): value for name, value in fields.items()})
 
 
 class Step(Record):
@@ -189,6 +218,10 @@ class LearningPoint(Record):
     """Whether it was learned under review, and so waits for a person in every process."""
     replaces: list[str] = Field(default_factory=list)
     """Ids of the lessons that are retired when this one goes live."""
+    superseded: bool = False
+    """Whether it was retired because later runs or another lesson overtook it. New evidence can bring it back."""
+    merged_into: str | None = None
+    """The id of the lesson that took in this retired one."""
     relevance: float | None = None
     effectiveness: float | None = None
     applications: int = 0
@@ -236,6 +269,10 @@ class Evaluation(Record):
     threats: list[str] = Field(default_factory=list)
     score: Share = 0.0
     details: dict[str, Any] = Field(default_factory=dict)
+
+
+Subject = list[Experience] | PerformanceMetrics | Evaluation | str
+"""What a caller can ask for a reflection on, in place of the stored runs."""
 
 
 class Insight(Record):

@@ -8,20 +8,15 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from lessonbook.engine.briefing import Briefing
-from lessonbook.engine.sealing import key_of, seal, snapshot
-from lessonbook.engine.settings import checked
+from lessonbook import delivery
 from lessonbook.errors import UsageError
-from lessonbook.recall.prompt import render, worked_examples
+from lessonbook.lessons.assignment import Assignment
+from lessonbook.recorder import Recorder
+from lessonbook.recording.serialize import describe, snapshot, to_step
 from lessonbook.records import Example, Experience, LearningPoint, Outcome, Step, Turn, as_text, new_id, now
-from lessonbook.text.injection import strip_lessons
-from lessonbook.text.marks import error_in
-from lessonbook.text.words import count_tokens
-
-if TYPE_CHECKING:
-    from lessonbook.book import Lessonbook
+from lessonbook.threads import shielded
 
 active: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
 
@@ -37,7 +32,7 @@ class Run:
 
     def __init__(
         self,
-        book: "Lessonbook",
+        recorder: Recorder,
         task: Any,
         *,
         scope: str,
@@ -46,9 +41,9 @@ class Run:
         tools: Collection[str] | None = None,
         context: Mapping[str, Any] | None = None,
         origin: Literal["live", "practice"] = "live",
-        briefing: Briefing | None = None,
+        assignment: Assignment | None = None,
     ) -> None:
-        self.book = book
+        self.recorder = recorder
         self.task = task
         self.scope = scope
         self.id = new_id() if id is None or id == "" else str(id)
@@ -57,50 +52,59 @@ class Run:
         self.context = context
         self.instructions = ""
         """The agent's system prompt, which helps an LLM to find the cause of a failure."""
-        self.tokens: int | None = None
         self.steps: list[Step] = []
         self.experience: Experience | None = None
         """The record, once the run has ended."""
         self.abandon: Callable[[], None] | None = None
         """Set on a run that no `with` block will end. It stores the run as far as it got."""
+        self._tokens: int | None = None
         self._origin = origin
         self._lock = threading.Lock()
         self._turns: list[Turn] = []
         self._ending: dict[str, Any] = {}
         self._notes: list[str] = []
         self._began, self._clock = now(), time.perf_counter()
-        self._briefing = briefing
-        self._is_briefed_by_caller = briefing is not None
+        self._assignment = assignment
+        self._has_fixed_lessons = assignment is not None
+        recorder.track(scope, self.id, self)
 
     @property
     def lessons(self) -> list[LearningPoint]:
-        return self._brief().lessons
+        return self._assign().lessons
 
     @property
     def prompt(self) -> str:
         """The lessons as text to append to a prompt, or "". It is the same throughout the run."""
-        return render(self.lessons)
+        return self._assign().prompt
 
     @property
     def examples(self) -> list[Example]:
-        return worked_examples(self.lessons)
+        return self._assign().examples
+
+    @property
+    def tokens(self) -> int | None:
+        """The tokens that the run used. Set it to a number, or to a provider's usage object or dict."""
+        return self._tokens
+
+    @tokens.setter
+    def tokens(self, used: object) -> None:
+        with self.guard("record the tokens used"):
+            self._tokens = None if used is None else _token_count(used)
 
     def step(self, tool: str, arguments: Any = None, result: Any = None, error: object = None) -> str:
         """Records a tool call. If it failed in a known way, returns the lesson for that as text; else ""."""
         with self.guard("record a step"):
-            if isinstance(result, BaseException):  # As `asyncio.gather` returns it.
-                result, error = None, error if error and error is not True else result
-            result = snapshot(result)
-            step = Step(tool=str(tool), arguments=snapshot(arguments), result=result, error=_failure(error, result))
+            step = to_step(tool, arguments, result, error)
             self.steps.append(step)
             return self.hint(step)
         return ""
 
     def hint(self, step: Step) -> str:
         """The lesson for a step that failed in a known way, as text; else ""."""
-        if step.error is not None and not self._is_briefed_by_caller:
+        if step.error is not None and not self._has_fixed_lessons:
             with self.guard("recall a hint"):
-                return self._hint(step)
+                exposures = self._assign().exposures
+                return delivery.hint(self.recorder.backend, self.scope, step, unit=self._unit, exposures=exposures)
         return ""
 
     def say(self, role: Literal["user", "assistant"], text: str) -> None:
@@ -113,9 +117,9 @@ class Run:
         with self.guard("record an outcome"):
             if output is not None:  # An adapter may have recorded the answer already.
                 self._ending["output"] = snapshot(output)
-            outcome = checked(Outcome, id=self.id, success=snapshot(success), score=snapshot(score))
+            outcome = Outcome(id=self.id, success=snapshot(success), score=snapshot(score))
             if not self.report(outcome) and (success is not None or score is not None):
-                self.book.feedback(self.id, success=success, score=score, scope=self.scope)
+                self.recorder.feedback(self.scope, outcome)
 
     def report(self, outcome: Outcome) -> bool:
         """Takes an outcome, unless the run has been stored by now."""
@@ -130,12 +134,11 @@ class Run:
         with self._lock, self.guard("record a run"):
             if self.experience is None:
                 self.experience = self._as_experience(error)
-                exposures = self._briefing.exposures if self._briefing else []
-                tokens = count_tokens(self.prompt) if exposures else 0
-                self.book.courier.send(self.scope, seal(self.experience, self.book.redactor), exposures, tokens)
+                assignment = self._assignment or Assignment()
+                self.recorder.store(self.scope, self.experience, assignment.exposures, assignment.prompt_tokens)
 
     def __enter__(self) -> Self:
-        self._brief()
+        self._assign()
         self._outer = active.set(self)
         return self
 
@@ -144,7 +147,7 @@ class Run:
         self.end(error)
 
     async def __aenter__(self) -> Self:
-        await asyncio.to_thread(self._brief)
+        await asyncio.to_thread(self._assign)
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -175,61 +178,34 @@ class Run:
         with suppress(ValueError):  # A generator may be closed from another context.
             active.reset(self._outer)
 
-    def _brief(self) -> Briefing:
-        if self._briefing is None:
-            briefing = None
+    def _assign(self) -> Assignment:
+        if self._assignment is None:
+            assignment = None
             with self.guard("recall lessons"):
-                task = self.book.redactor.text(strip_lessons(as_text(snapshot(self.task))))
-                tools = None if self.tools is None else tool_names(self.tools)
-                briefing = self.book.engine.brief(self.scope, task, self.group or self.id, tools)
-            self._briefing = self._briefing or briefing or Briefing()  # Another thread may have been first.
+                backend = self.recorder.backend
+                assignment = delivery.assign(backend, self.scope, self.task, unit=self._unit, tools=self.tools)
+            self._assignment = self._assignment or assignment or Assignment()  # Another thread may have been first.
             self._clock = time.perf_counter()
-        return self._briefing
+        return self._assignment
 
-    def _hint(self, step: Step) -> str:
-        if (key := key_of(step, self.book.redactor)) is None:
-            return ""
-        withheld = {exposure.lesson for exposure in self._brief().exposures if not exposure.shown}
-        offered = self.book.engine.hint(self.scope, key, self.group or self.id).lessons
-        return render([point for point in offered if point.id not in withheld])
+    @property
+    def _unit(self) -> str:
+        """What a trial randomises: attempts at one task all get the same lessons."""
+        return self.group or self.id
 
     def guard(self, doing: str) -> AbstractContextManager[None]:
-        return self.book.fault_log.guard(doing)
+        return self.recorder.backend.faults.guard(doing)
 
 
-async def shielded(blocking: Callable[..., object], *arguments: Any) -> None:
-    """Calls in a thread, to the end: a second cancellation must not take a run with it."""
-    try:
-        future = asyncio.get_running_loop().run_in_executor(None, blocking, *arguments)
-    except RuntimeError:  # The loop or the interpreter is shutting down, and starts no more threads.
-        blocking(*arguments)
-    else:
-        await asyncio.shield(future)
+def _token_count(used: object) -> int:
+    if type(used) is int and 0 <= used < 2**40:
+        return used
+    from lessonbook.formats.core.fields import tokens_in
 
-
-def tool_names(tools: Collection[Any]) -> list[str]:
-    """Tools may be given as names, functions, objects with a name, or the schemas that providers take."""
-    names = []
-    for tool in [tools] if isinstance(tools, str) else tools:
-        if isinstance(tool, Mapping):
-            tool = tool.get("function", tool).get("name") or tool.get("type")
-        name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
-        if not isinstance(name, str):
-            raise UsageError(f"A tool must be a name or have one, and a {type(tool).__name__} has none.")
-        names.append(name)
-    return names
-
-
-def _failure(error: object, result: Any) -> str | None:
-    if isinstance(error, BaseException):
-        return describe(error)
-    if error is True:
-        return as_text(result)
-    return as_text(snapshot(error)) if error else error_in(result)
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    count = tokens_in(snapshot(vars(used) if hasattr(used, "__dict__") else used))
+    if not count and used:
+        raise UsageError(f"run.tokens takes a number or a provider's usage, and this {type(used).__name__} is neither.")
+    return count
 
 
 def _as_mapping(context: Any) -> dict[str, Any]:

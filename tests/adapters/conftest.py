@@ -23,7 +23,7 @@ from lessonbook.adapters import langchain as for_langchain
 from lessonbook.adapters import openai as for_openai
 from lessonbook.adapters import openai_agents as for_agents
 from lessonbook.adapters import pydantic_ai as for_pydantic_ai
-from lessonbook.adapters.loops import open_loops
+from lessonbook.adapters.core.loops import open_loops
 from lessonbook.text.signatures import failure_key
 
 agents.set_tracing_disabled(True)
@@ -56,19 +56,21 @@ def teach(book):
 
 
 @cache
-def _sync_http(library):
-    return library.DefaultHttpxClient(trust_env=False, verify=False)  # Loading certificates would take most of a test.
+def _sync_http(retriever):
+    return retriever.DefaultHttpxClient(
+        trust_env=False, verify=False
+    )  # Loading certificates would take most of a test.
 
 
-def _client(library, url, is_async):
-    kind = getattr(library, "Async" * is_async + ("OpenAI" if library is openai else "Anthropic"))
-    http = library.DefaultAsyncHttpxClient(trust_env=False, verify=False) if is_async else _sync_http(library)
+def _client(retriever, url, is_async):
+    kind = getattr(retriever, "Async" * is_async + ("OpenAI" if retriever is openai else "Anthropic"))
+    http = retriever.DefaultAsyncHttpxClient(trust_env=False, verify=False) if is_async else _sync_http(retriever)
     return kind(base_url=url, api_key="none", max_retries=0, http_client=http)
 
 
 @pytest.fixture
 def client(model):
-    return lambda library=openai, is_async=False: _client(library, model.url, is_async)
+    return lambda retriever=openai, is_async=False: _client(retriever, model.url, is_async)
 
 
 class Rig:
@@ -84,10 +86,10 @@ class Rig:
         work = getattr(self, self.framework)(task, list(history))
         return asyncio.run(work) if asyncio.iscoroutine(work) else work
 
-    def client(self, library=openai, is_async=True, wraps=0):
-        client = _client(library, self.url, is_async)
+    def client(self, retriever=openai, is_async=True, wraps=0):
+        client = _client(retriever, self.url, is_async)
         for _ in range(wraps + self.twice):
-            client = (for_openai if library is openai else for_anthropic).with_lessons(
+            client = (for_openai if retriever is openai else for_anthropic).with_lessons(
                 client, self.book, **self.options
             )
         return client

@@ -18,7 +18,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from examples.frameworks import shop
 from lessonbook import Lessonbook, UsageError, forks
 from lessonbook.adapters import anthropic as for_anthropic
-from lessonbook.adapters import labelled, loops
+from lessonbook.adapters import labelled
+from lessonbook.adapters.core import loops
 from lessonbook.adapters.openai import with_lessons
 from lessonbook.text.injection import OPEN
 from tests.worlds import ok, play, run
@@ -132,8 +133,8 @@ def test_copies_raw_responses_and_streams_that_are_left_early(book, client, mode
 
 
 def test_a_response_that_is_parsed_late_is_not_stored_on_the_event_loop(book, client, model, monkeypatch):
-    model.script, threads, send = lambda request: "Hello there.", [], book.courier.send
-    monkeypatch.setattr(book.courier, "send", lambda *given: threads.append(threading.get_ident()) or send(*given))
+    model.script, threads, send = lambda request: "Hello there.", [], book.recorder.store
+    monkeypatch.setattr(book.recorder, "store", lambda *given: threads.append(threading.get_ident()) or send(*given))
 
     async def ask():
         completions = with_lessons(client(is_async=True), book).chat.completions
@@ -147,7 +148,7 @@ def test_a_response_that_is_parsed_late_is_not_stored_on_the_event_loop(book, cl
 
 def test_open_loops_need_no_fork(monkeypatch):
     monkeypatch.delattr(os, "register_at_fork", raising=False)
-    monkeypatch.setattr(loops, "reset_in_child", runpy.run_path(forks.__file__)["reset_in_child"])
+    monkeypatch.setattr(loops, "on_fork", runpy.run_path(forks.__file__)["on_fork"])
     assert len(loops.OpenLoops()) == 0
 
 

@@ -12,8 +12,8 @@ from pydantic_ai import ModelHTTPError
 from examples.frameworks import shop
 from examples.frameworks.stand_in import refunder
 from lessonbook.adapters import labelled, learns, recorded
-from lessonbook.adapters.loops import open_loops
-from lessonbook.formats import messages
+from lessonbook.adapters.core.loops import open_loops
+from lessonbook.formats.core import messages
 from lessonbook.text.injection import OPEN
 
 STUMBLE = [("refund", True), ("load_order", False), ("refund", False)]
@@ -161,7 +161,7 @@ def test_the_book_is_never_used_on_the_event_loop(rig, book, monkeypatch):
     def spy(original):
         return lambda *arguments: threads.append(threading.current_thread()) or original(*arguments)
 
-    for part, method in ((book.engine, "brief"), (book.engine, "hint"), (book.courier, "send")):
+    for part, method in ((book.backend, "assign"), (book.backend, "assign_for_failure"), (book.recorder, "store")):
         monkeypatch.setattr(part, method, spy(getattr(part, method)))
     rig.ask("Refund order 7")
     assert len(threads) == 3
@@ -179,8 +179,8 @@ def test_no_result_is_examined_on_the_event_loop_or_again_with_each_request(rig,
 
 
 def test_a_slow_recall_holds_up_no_other_run(rig, book, monkeypatch):
-    both, brief = threading.Barrier(2, timeout=10), book.engine.brief
-    monkeypatch.setattr(book.engine, "brief", lambda *arguments: (both.wait(), brief(*arguments))[1])
+    both, brief = threading.Barrier(2, timeout=10), book.backend.assign
+    monkeypatch.setattr(book.backend, "assign", lambda *arguments: (both.wait(), brief(*arguments))[1])
 
     async def everyone():
         await asyncio.gather(*(getattr(rig, rig.framework)(f"Refund order {order}", []) for order in (1, 2)))
@@ -210,11 +210,11 @@ def test_practice_is_joined(rig, book):
 
 
 def test_a_fault_of_ours_does_not_reach_the_agent(rig, book, model, monkeypatch):
-    for part, method in ((book.engine, "brief"), (book.engine, "hint"), (book.courier, "send")):
+    for part, method in ((book.backend, "assign"), (book.backend, "assign_for_failure"), (book.recorder, "store")):
         monkeypatch.setattr(part, method, None)
     assert "It is refunded." in str(rig.ask("Refund order 7"))
     assert book.faults == {"recall lessons": 1, "recall a hint": 1, "record a run": 1}
-    book.fault_log._counts.clear()
+    book.backend.faults._counts.clear()
 
 
 @pytest.mark.parametrize("way", ["pydantic_ai:async", "langchain:sync", "agents:async", "agents:async-stream"])

@@ -114,7 +114,7 @@ def test_a_graph_that_hits_its_limit_or_is_left_is_recorded(book, graph):
     next(stream)
     stream.close()
     assert [(run.success, len(run.steps)) for run in book.experiences()] == [(False, 1), (None, 0)]
-    assert (langchain._watcher.graphs, langchain._watcher.recordings) == ({}, {})
+    assert (langchain._watcher.graphs, langchain._watcher.trackers) == ({}, {})
 
 
 def test_an_agent_as_a_node_and_in_a_batch(book, graph):

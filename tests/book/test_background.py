@@ -8,7 +8,7 @@ from pydantic_ai import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
 from lessonbook import Lessonbook
-from lessonbook.engine.lease import lease
+from lessonbook.reflection.lease import lease
 from tests.worlds import play, refunds, run
 
 
@@ -52,7 +52,7 @@ def test_the_next_start_takes_up_what_is_left(book, location):
 
 def test_one_worker_at_a_time_reflects_on_a_scope(book, location):
     with Lessonbook(location, embedder=None) as other:
-        with lease(book.engine.store, "default", threading.Event(), wait=True):
+        with lease(book.backend.store, "default", threading.Event(), wait=True):
             play(other, refunds(10))
             time.sleep(0.5)
             assert book.lessons() == []
@@ -76,11 +76,11 @@ def test_a_model_that_is_a_blocking_function_leaves_no_thread(location):
 
 
 LATE_WORKER = """
-import threading, lessonbook.engine.reflecting
+import threading, lessonbook.reflection.runner
 from lessonbook import Lessonbook
 from tests.worlds import failed, learn, ok, run
 
-lessonbook.engine.reflecting._THREADS = 2
+lessonbook.reflection.runner._THREADS = 2
 book = Lessonbook(":memory:", embedder=lambda texts: [[1, len(text)] for text in texts], background=False)
 runs = [
     run(f"{tool} {letter * 4}", failed(tool, "bad api", api="alpha"), ok(tool, api="beta"))

@@ -3,7 +3,7 @@
 import pytest
 
 from lessonbook import LearningPoint, Lessonbook, NotFoundError, UsageError
-from lessonbook.reflection.reflector import Reflector
+from lessonbook.reflection.counting.reflector import CountingReflector
 from tests.worlds import failed, learn, play, refund, refunds, run
 
 
@@ -83,19 +83,19 @@ def test_a_reflection_under_way_does_not_bring_a_forgotten_task_back(book, monke
     earlier = refund(9, task="Refund order {} for Zebulon", id="z", group="g")
     learn(book, [*refunds(4), earlier])
     play(book, [refund(10, group="g")])
-    offer = book.engine.curator.offer
+    offer = book.backend.curator.offer
 
     def forget_first(*arguments):
         book.forget("z")
         return offer(*arguments)
 
-    monkeypatch.setattr(book.engine.curator, "offer", forget_first)
+    monkeypatch.setattr(book.backend.curator, "offer", forget_first)
     book.reflect()
     assert "Zebulon" not in book.lessons()[0].model_dump_json()
 
 
 def test_forgetting_the_latest_run_of_a_lone_task_does_not_break_reflection(book, monkeypatch):
-    monkeypatch.setattr("lessonbook.reflection.findings.COSTLIEST", 0)
+    monkeypatch.setattr("lessonbook.reflection.counting.findings.COSTLIEST", 0)
     learn(book, [refund(0, id=id) for id in "abcd"])
     book.forget("d")
     assert book.reflect().subject == "3 runs"
@@ -111,8 +111,8 @@ def test_forgetting_one_id_erases_no_run_that_only_begins_like_it(book):
 
 def test_a_reflection_under_way_leaves_no_result_that_cites_a_forgotten_run(book, monkeypatch):
     play(book, [*refunds(4), run("Call him", failed("call", "Zebulon is away"), id="run-of-z", success=False)])
-    on_notes = Reflector.on_notes
-    monkeypatch.setattr(Reflector, "on_notes", lambda *given: book.forget("run-of-z") and on_notes(*given))
+    on_notes = CountingReflector.on_notes
+    monkeypatch.setattr(CountingReflector, "on_notes", lambda *given: book.forget("run-of-z") and on_notes(*given))
     assert "run-of-z" in book.reflect().model_dump_json()
     assert not any("run-of-z" in result.model_dump_json() for result in book.reflections())
 

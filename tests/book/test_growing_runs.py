@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from lessonbook import Experience, LearningPoint, Step
-from lessonbook.engine.sealing import seal
+from lessonbook.recording.serialize import serialize_run
 from lessonbook.records import Exposure
 
 FIRST = Experience(id="turn", input="Refund order 5", steps=[Step(tool="load_order", result="paid")])
@@ -11,7 +11,7 @@ LONGER = FIRST.model_copy(update={"steps": [*FIRST.steps, Step(tool="refund", re
 
 
 def record(book, run, exposures=()):
-    book.engine.record("default", seal(run, book.redactor), list(exposures), 10, 1.0)
+    book.backend.record("default", serialize_run(run, book.backend.redactor), list(exposures), 10, 1.0)
 
 
 def test_a_run_that_has_grown_takes_its_own_place_and_counts_once(book):
@@ -23,7 +23,7 @@ def test_a_run_that_has_grown_takes_its_own_place_and_counts_once(book):
     [stored] = book.experiences()
     assert (stored.steps, stored.success) == (LONGER.steps, True)
     assert book.exposures("turn") == shown
-    assert book.engine.applications("default") == (1, 1)
+    assert book.backend.applications("default") == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,7 @@ def test_a_fault_of_ours_is_logged_and_counted_and_the_agent_goes_on(location, m
         raise RuntimeError(f"broken by {key}")
 
     with Lessonbook(location, background=False) as book, caplog.at_level(logging.WARNING, "lessonbook"):
-        monkeypatch.setattr(book.engine, "brief", broken)
+        monkeypatch.setattr(book.backend, "assign", broken)
         with book.run("task") as run:
             run.finish("answer", success="perhaps")
         assert (run.prompt, book.experience(run.id).output) == ("", "answer")

@@ -142,7 +142,7 @@ def test_a_server_s_book_works_with_its_token(cli, log, folder, monkeypatch):
         assert "8 passed" in cli("learn", log).out
         assert "load_order" in cli("show", "run-1").out
         assert "Wrote 1 lesson" in cli("export", "agents").out
-        assert "own file" in cli("export", "jsonl", code=2).err
+        assert "book's file" in cli("export", "jsonl", code=2).err
 
 
 @pytest.mark.parametrize(("arguments", "more"), [(["--help"], []), (["hook", "--help"], ["typer"])])

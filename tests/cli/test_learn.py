@@ -7,9 +7,9 @@ from rich.cells import cell_len
 
 from lessonbook import ReflectionResult, ReflectionType
 from lessonbook.cli import common, learn
-from lessonbook.records import DEFAULT_SCOPE
+from lessonbook.defaults import DEFAULT_SCOPE
+from tests.llm_reflection.scripts import CHECK, Script, cancellation
 from tests.mock_llm import MockLLM, Reply
-from tests.reading.scripts import CHECK, Script, cancellation
 from tests.worlds import refund, refunds
 
 

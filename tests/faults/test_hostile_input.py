@@ -11,11 +11,11 @@ from benchmarks import fuzz
 from benchmarks.soak import word
 from lessonbook import Experience, LogError, Step
 from lessonbook.formats import read_logs
-from lessonbook.reflection.privacy import Vocabulary, is_personal
+from lessonbook.lessons.anonymize import Vocabulary, is_personal
 from lessonbook.text.injection import gives_orders, strip_lessons
-from lessonbook.text.marks import error_in
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.signatures import failure_key
+from lessonbook.text.tool_errors import error_in
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

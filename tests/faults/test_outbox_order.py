@@ -8,15 +8,15 @@ from contextlib import closing, contextmanager
 import pytest
 
 from lessonbook import Lessonbook
-from lessonbook.engine.courier import Courier
-from lessonbook.errors import FailedError
+from lessonbook.errors import ServerError
+from lessonbook.recording.sender import OutboxSender
 
 
 @pytest.fixture
 def opened(tmp_path, monkeypatch):
     """Opens the book as a further process would. Nothing is delivered unless the test asks."""
-    monkeypatch.setattr(Courier, "_keep_trying", lambda self: None)
-    monkeypatch.setattr("lessonbook.engine.courier.PATIENCE", 0.05)
+    monkeypatch.setattr(OutboxSender, "_keep_trying", lambda self: None)
+    monkeypatch.setattr("lessonbook.recording.sender.AGENT_WRITE_TIMEOUT_S", 0.05)
     books = []
 
     def opened():
@@ -30,7 +30,7 @@ def opened(tmp_path, monkeypatch):
 
 @contextmanager
 def locked(book):
-    with closing(sqlite3.connect(book.engine.path, isolation_level=None)) as other:
+    with closing(sqlite3.connect(book.backend.path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         yield
 
@@ -46,12 +46,12 @@ def test_a_slow_process_does_not_deliver_an_outcome_after_its_revision(opened):
     with locked(quick):
         quick.feedback("a", success=True)
         quick.feedback("a", success=False)
-    feedback, has_read, may_go = slow.engine.feedback, threading.Event(), threading.Event()
-    slow.engine.feedback = lambda *given: has_read.set() or (may_go.wait(20) and feedback(*given))
-    thread = threading.Thread(target=slow.courier.flush)
+    feedback, has_read, may_go = slow.backend.feedback, threading.Event(), threading.Event()
+    slow.backend.feedback = lambda *given: has_read.set() or (may_go.wait(20) and feedback(*given))
+    thread = threading.Thread(target=slow.recorder.flush)
     thread.start()
     assert has_read.wait(20)
-    quick.courier.flush()
+    quick.recorder.flush()
     may_go.set()
     thread.join()
     assert quick.experience("a").success is False
@@ -61,9 +61,9 @@ def test_a_run_on_its_way_does_not_arrive_after_it_was_forgotten(opened):
     book, slow = opened(), opened()
     with locked(book):
         work(book, "a")
-    record, has_read, forgotten = slow.engine.record, threading.Event(), threading.Event()
-    slow.engine.record = lambda *given: has_read.set() or (forgotten.wait(0.5), record(*given))
-    thread = threading.Thread(target=slow.courier.flush)
+    record, has_read, forgotten = slow.backend.record, threading.Event(), threading.Event()
+    slow.backend.record = lambda *given: has_read.set() or (forgotten.wait(0.5), record(*given))
+    thread = threading.Thread(target=slow.recorder.flush)
     thread.start()
     assert has_read.wait(20)
     book.forget(scope="default")
@@ -78,14 +78,14 @@ def test_an_outcome_that_broke_the_server_is_not_overtaken_by_its_revision(opene
     with locked(book):
         book.feedback("a", success=True)
         book.feedback("a", success=False)
-    feedback = book.engine.feedback
+    feedback = book.backend.feedback
 
     def break_once(*given):
-        book.engine.feedback = feedback
-        raise FailedError("The server failed.")
+        book.backend.feedback = feedback
+        raise ServerError("The server failed.")
 
-    book.engine.feedback = break_once
-    book.courier.flush()
+    book.backend.feedback = break_once
+    book.recorder.flush()
     assert book.experience("a").success is False
 
 
@@ -95,7 +95,7 @@ def test_an_outcome_that_came_before_its_run_is_not_overtaken_by_its_revision(op
         book.feedback("a", success=True)
         work(book, "a")
         book.feedback("a", success=False)
-    book.courier.flush()
+    book.recorder.flush()
     assert opened().experience("a").success is False
 
 
@@ -105,14 +105,14 @@ def test_feedback_leaves_the_backlog_of_other_runs_to_the_thread(opened):
         work(book, *"abcdef")
     other = opened()
     other.feedback("c", success=True)
-    assert len(other.courier.outbox.waiting()) == 5
+    assert len(other.recorder.outbox.waiting()) == 5
     assert other.experience("c").success
 
 
 def test_feedback_on_another_process_runs_waits_for_a_lock_only_once(opened):
     book, grader = opened(), opened()
-    record, attempts = grader.engine.record, []
-    grader.engine.record = lambda *given: attempts.append(given) or record(*given)
+    record, attempts = grader.backend.record, []
+    grader.backend.record = lambda *given: attempts.append(given) or record(*given)
     with locked(book):
         work(book, *"abc")
         for id in "abc":

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from lessonbook import Lessonbook
+from tests.llm_reflection.scripts import cancellation
 from tests.mock_llm import MockLLM, Reply
-from tests.reading.scripts import cancellation
 from tests.worlds import live, play, refunds
 
 FIRST_START = """
@@ -63,7 +63,7 @@ def test_a_model_that_hangs_is_given_up_on_and_named(location):
         MockLLM(lambda _: Reply(delay=600)) as llm,
         Lessonbook(location, llm="mock", llm_url=llm.url, embedder=None, background=False) as book,
     ):
-        book.engine.client.timeout = 0.2
+        book.backend.client.timeout = 0.2
         book.add_experiences(map(cancellation, range(6)))
         reading = book.reflect().metadata["llm"]
     assert reading["pending"] == 6

@@ -103,23 +103,23 @@ def test_runs_wait_in_memory_while_the_disk_is_full(path, in_child, caplog):
         book = opened(path)
         with largest_file(100):
             assert all(work(book, *"abcd"))
-            assert not list(book.courier.outbox.folder.iterdir())
-            book.courier.outbox.discard("default", "c")
+            assert not list(book.recorder.outbox.folder.iterdir())
+            book.recorder.outbox.discard("default", "c")
         assert "waits in memory" in caplog.text
-        until(lambda: not book.courier.outbox.waiting())
+        until(lambda: not book.recorder.outbox.waiting())
 
     in_child(agent)
     assert later_ids(path) == "abd"
 
 
 def test_memory_holds_a_bounded_number_of_runs_and_a_loss_is_told(path, in_child, caplog, monkeypatch):
-    monkeypatch.setattr("lessonbook.engine.outbox.MOST_BYTES", 9000)
+    monkeypatch.setattr("lessonbook.recording.outbox.MOST_BYTES", 9000)
 
     def agent():
         book = opened(path)
         with largest_file(100):
             work(book, *"abcdef")
-            assert (len(book.courier.outbox.waiting()), book.faults["record a run"]) == (3, 3)
+            assert (len(book.recorder.outbox.waiting()), book.faults["record a run"]) == (3, 3)
             assert "The run is lost" in caplog.text
             book.close()
             del book
@@ -138,7 +138,7 @@ def test_a_read_only_book_gives_its_lessons_and_takes_the_runs_later(path, in_ch
             with pytest.raises(StoreError, match="may write to the file and to its folder"):
                 book.add_lesson("Be brief.")
             assert [file.name for file in path.parent.iterdir()] == ["book.db"]
-        until(lambda: not book.courier.outbox.waiting())
+        until(lambda: not book.recorder.outbox.waiting())
 
     in_child(agent)
     assert later_ids(path) == "ab"
@@ -162,8 +162,8 @@ def test_a_locked_book_holds_up_neither_the_runs_nor_closing(path, caplog):
         other.execute("BEGIN IMMEDIATE")
         began = time.monotonic()
         with opened(path, background=True, reflection_interval=0.01, min_experiences=1) as book:
-            book.engine.reflecting.backlog = lambda scope: 1  # Its thread now waits for the lock too.
-            book.engine.notice("default", 1)
+            book.backend.reflector.backlog = lambda scope: 1  # Its thread now waits for the lock too.
+            book.backend.notice("default", 1)
             assert all(work(book, *"abc"))
         assert time.monotonic() - began < 20
     assert "locked" in caplog.text
@@ -178,7 +178,7 @@ def test_outcomes_wait_out_a_lock_in_order_and_without_their_secrets(path):
         work(book, "b")
         book.feedback("b", success=True)
         book.feedback("a", success=False)
-        assert len(waiting := book.courier.outbox.waiting()) == 4
+        assert len(waiting := book.recorder.outbox.waiting()) == 4
         assert not any(b"hunter" in file.read_bytes() for file in waiting)
     with opened(path) as book:
         assert [book.experience(id).success for id in "ab"] == [False, True]
@@ -192,13 +192,13 @@ def test_an_outcome_waits_a_day_for_its_run_and_blocks_nothing(path, monkeypatch
             book.feedback(id, success=True)
         other.execute("ROLLBACK")
         work(book, "a")
-        until(lambda: len(book.courier.outbox.waiting()) == 2)
+        until(lambda: len(book.recorder.outbox.waiting()) == 2)
     with opened(path) as book:
         work(book, "late")
-    monkeypatch.setattr("lessonbook.engine.courier.LONGEST_ORPHAN", timedelta(0))
+    monkeypatch.setattr("lessonbook.recording.sender.LONGEST_ORPHAN", timedelta(0))
     with opened(path) as book:
         assert book.experience("late").success
-        assert not book.courier.outbox.waiting()
+        assert not book.recorder.outbox.waiting()
     assert "has dropped it" in caplog.text
 
 
@@ -207,7 +207,7 @@ def test_an_outcome_follows_its_run_as_soon_as_that_is_stored(path):
         other.execute("BEGIN IMMEDIATE")
         book.feedback("late", success=True)
         other.execute("ROLLBACK")
-        book.courier.flush()
+        book.recorder.flush()
         work(book, "late")
         assert book.experience("late").success
 
@@ -218,7 +218,7 @@ def test_an_outcome_for_a_damaged_run_is_refused_and_is_no_outage(path):
         other.execute("UPDATE bodies SET body = x'00'")
         with pytest.raises(StoreError, match="damaged"):
             book.feedback("a", success=True)
-        assert not book.courier.outbox.waiting()
+        assert not book.recorder.outbox.waiting()
 
 
 def test_a_new_book_on_a_full_disk_says_so_and_opens_once_there_is_room(tmp_path, in_child):
@@ -249,7 +249,7 @@ def test_runs_outlive_a_book_that_is_destroyed_while_open(path, harm, advice, ca
     backup = path.read_bytes()
     with opened(path) as book:
         assert book.lessons()
-        book.engine.store.scrub()
+        book.backend.store.scrub()
         harm(path)
         work(book, *"abc")
         assert advice in caplog.text

@@ -10,7 +10,7 @@ from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.models.test import TestModel
 
 from lessonbook.formats import from_messages
-from lessonbook.formats.fields import amount
+from lessonbook.formats.core.fields import amount
 
 ASKED = {"role": "user", "content": "Refund"}
 STEPS = [("refund", {"try": 0}, None, "not loaded"), ("refund", {"try": 1}, "refunded", None)]

@@ -7,7 +7,8 @@ import tracemalloc
 import pytest
 
 from lessonbook.errors import LogError
-from lessonbook.formats import documents, read_logs, streams
+from lessonbook.formats import read_logs
+from lessonbook.formats.core import documents, streams
 from lessonbook.records import Experience, Outcome
 
 

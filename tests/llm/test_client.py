@@ -189,13 +189,13 @@ def test_a_model_that_aborts_does_not_leave_its_caller_waiting(store):
         raise Abort("No answer.")
 
     stop = threading.Event()
-    patience = threading.Timer(20, stop.set)
-    patience.start()
+    timeout = threading.Timer(20, stop.set)
+    timeout.start()
     try:
         with pytest.raises(Abort, match="No answer"):
             Client(FunctionModel(leave), store).ask([QUESTION], Usage(), stop)
     finally:
-        patience.cancel()
+        timeout.cancel()
 
 
 @pytest.mark.parametrize("name", ["gpt-4o", "llama3:8b"])

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic_ai.models.function import FunctionModel
 
 from lessonbook import Experience, PerformanceMetrics, ReflectionResult, Step
-from lessonbook.store.spend import Spend, today
+from lessonbook.store.spend import SpendStore, today
 from tests.servers import bearer, serving
 
 PATHS = ("/", "/failures", "/lessons", "/runs", "/evaluation", "/try", "/history", "/spend", "/scopes", "/report.html")
@@ -144,7 +144,7 @@ def test_under_review_a_live_lesson_without_approval_can_get_it(shop, location):
 
 def test_a_token_for_one_scope_sees_no_other_and_no_shared_spend(shop):
     shop.book.add_lesson("Be brief.", scope="mine")
-    Spend(shop.book.engine.store).add(today(), 987_654)
+    SpendStore(shop.book.backend.store).add(today(), 987_654)
     assert "987,654" in read(shop, "/spend")
     limited = bearer(shop.tokens.create("tenant", "admin", "mine"))
     for path in PATHS:
@@ -172,7 +172,7 @@ def test_a_wrong_address_gets_a_page_that_names_the_cause(server, address, statu
 
 def test_other_reflections_do_not_pass_for_the_books_own(shop):
     shop.book.reflect(PerformanceMetrics(custom_metrics={"new_runs": 3}))
-    shop.book.engine.keep_reflection("default", ReflectionResult(subject="my own", metadata={"llm": "some-model"}))
+    shop.book.backend.keep_reflection("default", ReflectionResult(subject="my own", metadata={"llm": "some-model"}))
     assert "Reflected on 120 runs" in read(shop, "/failures")
     assert "my own" in read(shop, "/spend")
 

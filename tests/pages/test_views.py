@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from lessonbook import Experience, LearningPoint
-from lessonbook.engine.review import plan_roll_back
+from lessonbook.lessons.moderation import plan_roll_back
 from lessonbook.records import now
 from lessonbook.report.html.charts import curve
-from lessonbook.store.views import Views
+from lessonbook.store.queries import Queries
 
 
 @given(st.lists(st.booleans(), min_size=40, max_size=900))
@@ -30,7 +30,7 @@ def test_outcomes_come_in_order_of_time_and_a_sample_misses_no_scope(book):
     for number in range(200):  # Newest first, as some exports are, and in turns.
         run = Experience(input="Task", success=number < 100, timestamp=began - timedelta(hours=number))
         book.add_experiences([run], scope="ab"[number % 2])
-    views = Views(book.engine.store)
+    views = Queries(book.backend.store)
     assert [passed for _, passed in views.outcomes("a", 1)] == [False] * 50 + [True] * 50
     assert all(40 <= len(views.outcomes(scope, 0.5)) <= 60 for scope in "ab")
 
@@ -41,7 +41,7 @@ def test_a_search_finds_all_words_in_any_case_and_script(book):
     book.add_lesson("Prüfe die Größe.", scope="other")
 
     def found(search):
-        return [point.lesson[:5] for point in Views(book.engine.store).lessons("default", limit=9, search=search)]
+        return [point.lesson[:5] for point in Queries(book.backend.store).lessons("default", limit=9, search=search)]
 
     assert (found("größe PRÜFE"), found("订单"), found('%"'), found("lesson")) == (
         ["Prüfe"],
@@ -65,7 +65,7 @@ def test_the_preview_is_what_a_rollback_does(book, seed):
             chance.choice([book.approve, book.pin, book.retire, book.restore])(id)
         moments.append(now())
     for moment in chance.sample(moments, 3):
-        plan = plan_roll_back(book.engine.store, "default", moment)
+        plan = plan_roll_back(book.backend.store, "default", moment)
         planned = {then["id"]: (then["lesson"], then["status"]) for _, then in plan}
         assert planned == {point.id: (point.lesson, point.status) for point in book.roll_back(moment)}
 

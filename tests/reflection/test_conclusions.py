@@ -2,7 +2,7 @@
 
 import pytest
 
-from lessonbook.reflection import findings
+from lessonbook.reflection.counting import findings
 from tests.worlds import failed, learn, live, ok, refund, refunds, run
 
 
@@ -10,7 +10,7 @@ from tests.worlds import failed, learn, live, ok, refund, refunds, run
 def read(monkeypatch):
     """The failures whose runs have been read."""
     keys, original = [], findings._read
-    monkeypatch.setattr(findings, "_read", lambda census, some, load: keys.extend(some) or original(census, some, load))
+    monkeypatch.setattr(findings, "_read", lambda counts, some, load: keys.extend(some) or original(counts, some, load))
     return keys
 
 
@@ -49,14 +49,14 @@ def test_runs_that_avoid_the_failure_are_news_once_they_are_many(book, read):
 def test_a_forgotten_run_leaves_the_conclusions(book):
     learn(book, [*refunds(49), refund(49, id="run-of-z")])
     book.forget("run-of-z")
-    assert b"run-of-z" not in book.engine.store.scopes.state("default", "conclusions")
+    assert b"run-of-z" not in book.backend.store.scopes.state("default", "conclusions")
     assert "run-of-z" not in book.reflect().model_dump_json()
 
 
 def test_an_erased_lesson_is_learned_again(book):
     [point] = learn(book, refunds(50)).learning_points
-    with book.engine.store.write("default") as conn:
-        book.engine.store.lessons.erase(conn, "default", point.id)
+    with book.backend.store.write("default") as conn:
+        book.backend.store.lessons.erase(conn, "default", point.id)
     assert [again.lesson for again in book.reflect().learning_points] == [point.lesson]
 
 

@@ -4,7 +4,7 @@ from datetime import date
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lessonbook.reflection.privacy import StandIns, Vocabulary
+from lessonbook.lessons.anonymize import StandIns, Vocabulary
 from tests.worlds import failed, learn, ok, prompt_for, run
 
 COMMON = [run(f"Please refund the order of customer {n} by card", ok("refund", mode="fast")) for n in range(3)]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from lessonbook import Experience, Lessonbook, LogError, UsageError
 from lessonbook.report.backup import export_jsonl, load_jsonl
 from lessonbook.store import dump, schema
-from lessonbook.store.spans import Spans
-from lessonbook.store.tokens import Tokens
+from lessonbook.store.spans import SpanStore
+from lessonbook.store.tokens import TokenStore
 from tests.worlds import learn, play, refunds, run
 
 OPTIONS = {"embedder": None, "background": False}
@@ -46,7 +46,7 @@ def source(tmp_path_factory):
         source.unpin(point.id)
         source.reflect()
         play(source, [run("Say hello", id="hello")], scope="other")
-        Tokens(source.engine.store).create("deployment", "agent", None)
+        TokenStore(source.backend.store).create("deployment", "agent", None)
         assert source.effect(point.id).shown
         yield source
 
@@ -102,11 +102,11 @@ def test_an_old_log_does_not_undo_feedback_after_a_move(book, tmp_path):
 
 def test_a_trace_that_is_not_yet_a_run_survives_a_move(book):
     with Lessonbook(":memory:", **OPTIONS) as old:
-        with old.engine.store.write("default") as conn:
-            Spans(old.engine.store).add(conn, "default", "trace", [b"span"], rooted=False)
+        with old.backend.store.write("default") as conn:
+            SpanStore(old.backend.store).add(conn, "default", "trace", [b"span"], rooted=False)
         load_jsonl(book, io.BytesIO(dumped(old)))
-    with book.engine.store.read() as conn:
-        assert Spans(book.engine.store).untold(conn, "default", "trace") == ([b"span"], None)
+    with book.backend.store.read() as conn:
+        assert SpanStore(book.backend.store).untold(conn, "default", "trace") == ([b"span"], None)
 
 
 def test_a_dump_holds_one_scope_if_asked_and_no_token(source):
@@ -122,7 +122,7 @@ def test_a_new_table_is_dumped_unless_it_is_known_to_be_left_out():
 def test_a_dump_is_of_one_moment_and_holds_up_no_writer(book):
     play(book, refunds(3))
     before = dumped(book)
-    lines = dump.dump(book.engine.store, None, Counter())
+    lines = dump.dump(book.backend.store, None, Counter())
     first = next(lines)
     learn(book, refunds(3, start=3))
     assert first + b"".join(lines) == before != dumped(book)
@@ -186,16 +186,16 @@ def test_any_damage_is_refused(source, data):
 def test_any_text_and_any_bytes_survive(tasks, state):
     with Lessonbook(":memory:", **OPTIONS) as old, Lessonbook(":memory:", **OPTIONS) as new:
         old.add_experiences(Experience(input=task) for task in tasks)
-        with old.engine.store.write("default") as conn:
-            old.engine.store.scopes.save_state(conn, "default", "any", state)
+        with old.backend.store.write("default") as conn:
+            old.backend.store.scopes.save_state(conn, "default", "any", state)
         load_jsonl(new, io.BytesIO(dumped(old)))
         assert list(new.experiences()) == list(old.experiences())
-        assert new.engine.store.scopes.state("default", "any") == state
+        assert new.backend.store.scopes.state("default", "any") == state
 
 
 def test_a_dump_replaces_only_a_dump(source, tmp_path):
     (log := tmp_path / "runs.jsonl").write_text('{"id": 1}\n')
-    for path in (log, source.engine.path):
+    for path in (log, source.backend.path):
         with pytest.raises(UsageError, match="not a dump"):
             export_jsonl(source, path)
     assert log.read_text() == '{"id": 1}\n'

@@ -92,7 +92,7 @@ def test_no_route_tells_anything_to_another_scopes_token(server, stranger, lesso
 
 def test_an_agent_reads_no_run_and_reviews_and_erases_nothing(server, stranger, lesson):
     headers = bearer(server.tokens.create("bot", "agent", "private-scope"))
-    server.book.engine.curator.change("private-scope", lesson, by="x", reason="x", examples=["A private task a"])
+    server.book.backend.curator.change("private-scope", lesson, by="x", reason="x", examples=["A private task a"])
     for path, response in attempts(server, stranger, lesson, headers, {"scope": "private-scope"}):
         assert "private task a" not in response.text and "private-tool" not in response.text, path
     point = server.book.lesson(lesson, scope="private-scope")

@@ -97,15 +97,15 @@ def test_an_empty_id_erases_nothing(server):
 
 
 def test_no_writer_waits_while_a_proposal_loads_the_index(server, monkeypatch):
-    library, loading, stored = server.book.engine.library, threading.Event(), threading.Event()
-    twin = library.twin
+    retriever, loading, stored = server.book.backend.retriever, threading.Event(), threading.Event()
+    twin = retriever.find_duplicate
 
     def slow_at_first(*arguments):
         loading.set()
         assert stored.wait(20)
         return twin(*arguments)
 
-    monkeypatch.setattr(library, "twin", slow_at_first)
+    monkeypatch.setattr(retriever, "find_duplicate", slow_at_first)
     proposal = {"json": {"point": {"lesson": "Be brief."}, "pinned": False}}
     with ThreadPoolExecutor(1) as pool:
         headers = bearer(server.tokens.create("bot", "agent"))
@@ -159,16 +159,16 @@ def test_metrics_count_requests_and_name_no_scope(server):
 
 
 def test_a_run_that_fails_takes_no_other_of_its_commit_with_it(server, monkeypatch):
-    record = server.book.engine.recorder.record
+    record = server.book.backend.ingester.record
 
-    def fragile(scope, sealed, *rest):
-        record(scope, sealed, *rest)
-        if sealed.run.id == "5":
+    def fragile(scope, serialized, *rest):
+        record(scope, serialized, *rest)
+        if serialized.run.id == "5":
             raise StoreError("not this one")
 
-    monkeypatch.setattr(server.book.engine.recorder, "record", fragile)
+    monkeypatch.setattr(server.book.backend.ingester, "record", fragile)
     with ThreadPoolExecutor(12) as pool:
-        with server.book.engine.store.write("default"):
+        with server.book.backend.store.write("default"):
             answers = [pool.submit(server.http.post, "/v1/runs", json={"run": {"id": id}}) for id in range(12)]
             time.sleep(0.3)
         assert [answer.result().status_code for answer in answers] == [503 if id == 5 else 200 for id in range(12)]
@@ -176,13 +176,13 @@ def test_a_run_that_fails_takes_no_other_of_its_commit_with_it(server, monkeypat
 
 
 def test_a_scope_that_is_slow_to_load_holds_up_no_other(server, monkeypatch):
-    brief, loaded = server.book.engine.brief, threading.Event()
+    brief, loaded = server.book.backend.assign, threading.Event()
 
     def slow(scope, *rest):
         assert scope != "large" or loaded.wait(5)
         return brief(scope, *rest)
 
-    monkeypatch.setattr(server.book.engine, "brief", slow)
+    monkeypatch.setattr(server.book.backend, "assign", slow)
     with ThreadPoolExecutor(8) as pool:
         waiting = [pool.submit(post, server, "runs/start", {"task": "x"}, scope="large") for _ in range(8)]
         time.sleep(0.3)

@@ -10,7 +10,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from lessonbook.store.spans import spans
+from lessonbook.store.schema import spans
 from tests.servers import bearer, serving
 
 KEY = "sk-ant-api03-Zq7Lm2Xv9Rt4Kp8Wn3Bd6Hf1Jc5Gs0YaUeIoPl"
@@ -57,7 +57,7 @@ def told(server):
 
 
 def kept(server):
-    with server.book.engine.store.read() as conn:
+    with server.book.backend.store.read() as conn:
         return [zlib.decompress(body) for body in conn.scalars(sa.select(spans.c.body))]
 
 
@@ -144,13 +144,13 @@ def test_what_cannot_be_used_is_explained(server):
 
 
 def test_a_trace_that_cannot_be_told_blocks_no_other(server, monkeypatch):
-    take = server.book.engine.recorder.take
+    take = server.book.backend.ingester.import_runs
 
     def fragile(scope, runs):
         assert runs[0].id != TRACE
         return take(scope, runs)
 
-    monkeypatch.setattr(server.book.engine.recorder, "take", fragile)
+    monkeypatch.setattr(server.book.backend.ingester, "import_runs", fragile)
     send(server, LOAD)
     send(server, span(4, tool("c2", "refund"), trace=32 * "a"))
     server.app.state.collector.sweep(quiet=0)

@@ -108,9 +108,16 @@ def test_an_older_book_is_migrated_and_a_newer_one_refused(book, location, monke
     book.close()
     with monkeypatch.context() as patch:
         add_column = sa.text("ALTER TABLE runs ADD COLUMN colour TEXT")
-        patch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, lambda conn: conn.execute(add_column)])
+        patch.setattr(
+            migrations,
+            "MIGRATIONS",
+            [
+                *migrations.MIGRATIONS,
+                migrations.Migration(rows=lambda conn, scope: None, tables=lambda conn: conn.execute(add_column)),
+            ],
+        )
         for _ in range(2):
-            with Lessonbook(location, background=False) as later, later.engine.store.read() as conn:
+            with Lessonbook(location, background=False) as later, later.backend.store.read() as conn:
                 assert conn.scalar(sa.select(book_format.c.version)) == len(migrations.MIGRATIONS) + 1
                 assert conn.scalar(sa.text("SELECT count(*) FROM runs WHERE colour IS NULL")) == 2
     with pytest.raises(StoreError, match="Upgrade Lessonbook"):
@@ -139,7 +146,7 @@ def test_a_new_book_is_private_to_its_owner(tmp_path):
 
 def test_a_damaged_run_is_named_and_can_be_forgotten(book):
     play(book, [refund(0, id="bad"), refund(1)])
-    with book.engine.store.write("default") as conn:
+    with book.backend.store.write("default") as conn:
         conn.execute(bodies.update().filter_by(seq=1).values(body=b'{"input": "Ref'))
     with pytest.raises(StoreError, match="'bad' is damaged"):
         book.reflect()

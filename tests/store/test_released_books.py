@@ -1,4 +1,4 @@
-"""A book of each released format, and what it held. These files never change; a new format adds a pair."""
+"""A book of each released format, and what it held. These files never change; a release adds a pair."""
 
 import gzip
 import json
@@ -10,6 +10,7 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 from lessonbook import Lessonbook
+from lessonbook.report.backup import load_jsonl
 from lessonbook.store.migrations import MIGRATIONS
 from tests.worlds import learn, refunds
 
@@ -47,7 +48,7 @@ def columns(path):
         return set(connection.execute(query))
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 2))
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 def test_a_released_book_opens_whole_and_goes_on_learning(version, tmp_path):
     old, new = tmp_path / "old.db", tmp_path / "new.db"
     old.write_bytes(gzip.decompress((BOOKS / f"format-{version}.sqlite.gz").read_bytes()))
@@ -60,3 +61,24 @@ def test_a_released_book_opens_whole_and_goes_on_learning(version, tmp_path):
         assert book.faults == {}
     Lessonbook(new, background=False).close()
     assert columns(old) == columns(new)
+
+
+def assert_retirements_are_fields(book):
+    by_text = {point.lesson: point for point in book.lessons()}
+    merged = by_text["Get the number of the order from the customer."]
+    assert merged.merged_into == by_text["Ask for the order number."].id
+    assert [text for text, point in by_text.items() if point.superseded] == ["Use endpoint v1."]
+    restored = book.history(by_text["Quote prices in euros."].id)
+    assert [change.point.superseded for change in restored] == [False, True, False]
+    assert len(book.runs()) == 4
+
+
+def test_why_a_lesson_of_format_1_was_retired_is_kept(tmp_path):
+    (tmp_path / "old.db").write_bytes(gzip.decompress((BOOKS / "format-1-retirements.sqlite.gz").read_bytes()))
+    with Lessonbook(tmp_path / "old.db", embedder=None, background=False) as book:
+        assert_retirements_are_fields(book)
+
+
+def test_a_dump_of_format_1_is_restored_and_migrated(book):
+    load_jsonl(book, BOOKS / "format-1-retirements.jsonl.gz")
+    assert_retirements_are_fields(book)

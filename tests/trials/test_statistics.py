@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lessonbook.store.trials import Entry
+from lessonbook.store.trials import ExposureRow
 from lessonbook.trials.allocation import LEAST
 from lessonbook.trials.tally import Tally, direction, interval, observe
 from lessonbook.trials.trial import Trial
@@ -14,7 +14,7 @@ def play(trial, rng, success, avoided=None):
     """One run. Each outcome is a pair of chances: without the lesson, and with it."""
     probability = trial.chance
     assert LEAST - 1e-9 <= probability <= 1 - LEAST + 1e-9
-    entry = Entry(0, "a", "s", 0, 1, probability, rng.random() < probability, wording=1, unit="u")
+    entry = ExposureRow(0, "a", "s", 0, 1, probability, rng.random() < probability, wording=1, unit="u")
     trial.admit(entry, avoided and rng.random() < avoided[entry.shown])
     trial.report(entry, rng.random() < success[entry.shown], False, 0.1)
     trial.weigh()

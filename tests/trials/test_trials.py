@@ -146,9 +146,9 @@ def test_the_order_of_late_outcomes_does_not_bias_the_lift():
 def test_replay_gives_a_verdict_and_the_same_tasks_do_not_add_up(book):
     id = add(book)
     for _ in range(3):
-        book.engine.trials.record_replay("default", id, [(True, False)] * 5)
+        book.backend.trials.record_replay("default", id, [(True, False)] * 5)
     assert book.effect(id).verdict == "unknown"
-    book.engine.trials.record_replay("default", id, [(True, False)] * 8 + [(True, True)] * 4)
+    book.backend.trials.record_replay("default", id, [(True, False)] * 8 + [(True, True)] * 4)
     assert (book.lesson(id).status, book.effect(id).basis) == ("proven", "replay")
     assert book.effect(id).lift == pytest.approx(8 / 12)
 

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lessonbook.adapters.core.binding import labelled
     from lessonbook.adapters.decorators import current_prompt, learns, recorded
-    from lessonbook.adapters.joining import labelled
 
 __all__ = ["current_prompt", "labelled", "learns", "recorded"]
 
@@ -15,4 +15,4 @@ if not TYPE_CHECKING:
         """Imports on first use, as the hook command lives in this package and must start quickly."""
         if name not in __all__:
             raise AttributeError(f"module 'lessonbook.adapters' has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{'joining' if name == 'labelled' else 'decorators'}"), name)
+        return getattr(import_module(f"{__name__}.{'core.binding' if name == 'labelled' else 'decorators'}"), name)

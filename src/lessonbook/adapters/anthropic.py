@@ -2,13 +2,14 @@
 
 from typing import TypeVar
 
-from lessonbook.adapters.clients import instrumented
-from lessonbook.adapters.forms import Json, JsonForm, Request, as_json, suffixed
-from lessonbook.adapters.joining import Binding
+from lessonbook.adapters.core.binding import Binding
+from lessonbook.adapters.core.clients import instrumented
+from lessonbook.adapters.core.messages import Json, JsonFormat, Request, as_json, suffixed
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import MissingExtraError, UsageError
-from lessonbook.formats.messages import text_of
-from lessonbook.records import DEFAULT_SCOPE, Step
+from lessonbook.formats.core.messages import text_of
+from lessonbook.records import Step
 
 try:
     from anthropic._base_client import BaseClient
@@ -25,7 +26,7 @@ def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE
     return instrumented(client, Binding(book, scope), {"/v1/messages": Messages()})
 
 
-class Messages(JsonForm):
+class Messages(JsonFormat):
     def called(self, id: str, step: Step) -> list[Json]:
         return [
             {

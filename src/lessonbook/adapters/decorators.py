@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from lessonbook.adapters.joining import Binding, Frame, is_covered, labelled
-from lessonbook.adapters.wrapping import Call, Function, wrap
+from lessonbook.adapters.core.binding import Binding, Frame, is_covered, labelled
+from lessonbook.adapters.core.wrapping import Call, Function, wrap
 from lessonbook.book import Lessonbook
-from lessonbook.engine.sealing import snapshot
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 from lessonbook.llm.client import reflecting
-from lessonbook.records import DEFAULT_SCOPE
+from lessonbook.recording.serialize import snapshot
 from lessonbook.run import current_run
 
 _FRAMEWORKS = ("pydantic_ai.", "agents.", "langgraph.", "langchain.", "mcp.")

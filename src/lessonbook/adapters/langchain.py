@@ -7,14 +7,17 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
-from lessonbook.adapters.forms import Json, Request, prefixed, suffixed, text_block
-from lessonbook.adapters.joining import Binding
-from lessonbook.adapters.recording import Recording
+from lessonbook.adapters.core.binding import Binding
+from lessonbook.adapters.core.messages import Json, Request, prefixed, suffixed, text_block
+from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
+from lessonbook.delivery import tool_names
 from lessonbook.errors import MissingExtraError
-from lessonbook.formats.fields import tokens_in
-from lessonbook.records import DEFAULT_SCOPE, Step, new_id
-from lessonbook.run import describe, shielded, tool_names
+from lessonbook.formats.core.fields import tokens_in
+from lessonbook.recording.serialize import describe
+from lessonbook.records import Step, new_id
+from lessonbook.threads import shielded
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -42,46 +45,46 @@ class Lessons(AgentMiddleware[Any, Any, Any]):
         return self._name
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        if (recording := self._recording()) is None:
+        if (tracker := self._tracker()) is None:
             return handler(request)
-        with recording.run.guard("add lessons to a request"):
-            request = _with(request, recording.prepare(_asked(request)))
-        with recording.frame():
-            return _heard(recording, handler(request))
+        with tracker.run.guard("add lessons to a request"):
+            request = _with(request, tracker.prepare(_asked(request)))
+        with tracker.frame():
+            return _heard(tracker, handler(request))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]) -> Any:
-        if (recording := self._recording()) is None:
+        if (tracker := self._tracker()) is None:
             return await handler(request)
-        with recording.run.guard("add lessons to a request"):
-            request = _with(request, await asyncio.to_thread(recording.prepare, _asked(request)))
-        with recording.frame():
-            return _heard(recording, await handler(request))
+        with tracker.run.guard("add lessons to a request"):
+            request = _with(request, await asyncio.to_thread(tracker.prepare, _asked(request)))
+        with tracker.frame():
+            return _heard(tracker, await handler(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        if (recording := self._recording()) is None:
+        if (tracker := self._tracker()) is None:
             return handler(request)
-        if recording.question is None:
-            _resume(recording, request)
-        with _calling(recording, request):
-            return _noted(recording, request, handler(request))
+        if tracker.question is None:
+            _resume(tracker, request)
+        with _calling(tracker, request):
+            return _noted(tracker, request, handler(request))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
-        if (recording := self._recording()) is None:
+        if (tracker := self._tracker()) is None:
             return await handler(request)
-        if recording.question is None:
-            await asyncio.to_thread(_resume, recording, request)
-        with _calling(recording, request):
-            return _noted(recording, request, await handler(request))
+        if tracker.question is None:
+            await asyncio.to_thread(_resume, tracker, request)
+        with _calling(tracker, request):
+            return _noted(tracker, request, await handler(request))
 
-    def _recording(self) -> Recording[Any] | None:
+    def _tracker(self) -> RunTracker[Any] | None:
         """The recording of the graph that is running, unless another `Lessons` has it."""
-        with self._binding.book.fault_log.guard("find the run of an agent"):
+        with self._binding.guard("find the run of an agent"):
             callbacks: Any = get_config()["callbacks"]
             graph = _watcher.graphs[callbacks.parent_run_id]
-            if graph not in _watcher.recordings:
-                _watcher.recordings.setdefault(graph, (self, Recording(self._binding.place(), _Form())))
-            owner, recording = _watcher.recordings[graph]
-            return recording if owner is self else None
+            if graph not in _watcher.trackers:
+                _watcher.trackers.setdefault(graph, (self, RunTracker(self._binding.place(), _Form())))
+            owner, tracker = _watcher.trackers[graph]
+            return tracker if owner is self else None
         return None
 
 
@@ -94,7 +97,7 @@ class _Watcher(BaseCallbackHandler):
     def __init__(self) -> None:
         self.graphs: dict[UUID | None, UUID] = {}
         """For each chain that is running in a graph, that graph."""
-        self.recordings: dict[UUID, tuple[Lessons, Recording[Any]]] = {}
+        self.trackers: dict[UUID, tuple[Lessons, RunTracker[Any]]] = {}
 
     def on_chain_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **about: Any) -> None:
         is_node = any(tag.startswith("graph:step:") for tag in about.get("tags") or ())
@@ -114,12 +117,12 @@ class _Watcher(BaseCallbackHandler):
 
     def _end(self, outcome: Any, *, run_id: UUID, **_: Any) -> None:
         self.graphs.pop(run_id, None)
-        if found := self.recordings.pop(run_id, None):
+        if found := self.trackers.pop(run_id, None):
             is_crash = isinstance(outcome, BaseException) and not isinstance(outcome, GraphBubbleUp)
             found[1].end(error=outcome if is_crash else None)
 
     async def _aend(self, outcome: Any, *, run_id: UUID, **_: Any) -> None:
-        if run_id in self.recordings:
+        if run_id in self.trackers:
             await shielded(lambda: self._end(outcome, run_id=run_id))
         self.graphs.pop(run_id, None)
 
@@ -161,38 +164,38 @@ def _with(request: ModelRequest[Any], briefed: Request[Any]) -> ModelRequest[Any
     return request.override(messages=briefed.messages)
 
 
-def _heard(recording: Recording[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
-    with recording.run.guard("record a reply"):
+def _heard(tracker: RunTracker[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
+    with tracker.run.guard("record a reply"):
         replies = [message for message in response.result if isinstance(message, AIMessage)]
-        recording.replied(map(_Form().plain, replies), sum(tokens_in(reply.usage_metadata) for reply in replies))
+        tracker.replied(map(_Form().plain, replies), sum(tokens_in(reply.usage_metadata) for reply in replies))
         for call in (call for reply in replies for call in reply.invalid_tool_calls if call["name"]):
-            recording.replied([{"role": "assistant", "tool_calls": [call]}])
-            recording.ran(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
+            tracker.replied([{"role": "assistant", "tool_calls": [call]}])
+            tracker.ran(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
         if response.structured_response is not None:
-            recording.talk.output = response.structured_response
+            tracker.talk.output = response.structured_response
     return response
 
 
-def _resume(recording: Recording[Any], request: ToolCallRequest) -> None:
+def _resume(tracker: RunTracker[Any], request: ToolCallRequest) -> None:
     """A graph that had paused goes on with a tool, and may never ask its model again."""
-    with recording.run.guard("record a step"):
-        recording.prepare(Request(request.state["messages"], has_more_tools=True))
-        recording.replied([])
+    with tracker.run.guard("record a step"):
+        tracker.prepare(Request(request.state["messages"], has_more_tools=True))
+        tracker.replied([])
 
 
 @contextmanager
-def _calling(recording: Recording[Any], request: ToolCallRequest) -> Iterator[None]:
+def _calling(tracker: RunTracker[Any], request: ToolCallRequest) -> Iterator[None]:
     try:
-        with recording.frame():
+        with tracker.frame():
             yield
     except Exception as error:
         if not isinstance(error, GraphBubbleUp):  # That is how a graph pauses.
-            recording.ran(request.tool_call["id"], describe(error), failed=True)
+            tracker.ran(request.tool_call["id"], describe(error), failed=True)
         raise
 
 
-def _noted(recording: Recording[Any], request: ToolCallRequest, result: Any) -> Any:
-    with recording.run.guard("record a step"):
+def _noted(tracker: RunTracker[Any], request: ToolCallRequest, result: Any) -> Any:
+    with tracker.run.guard("record a step"):
         text = str(result.text) if isinstance(result, ToolMessage) else None
-        recording.ran(request.tool_call["id"], text, getattr(result, "status", None) == "error" or None)
+        tracker.ran(request.tool_call["id"], text, getattr(result, "status", None) == "error" or None)
     return result

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from inspect import getdoc
 from typing import Annotated, Any
@@ -11,9 +11,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from lessonbook.book import Lessonbook
-from lessonbook.engine.briefing import Briefing
-from lessonbook.errors import LessonbookError, MissingExtraError, NotFoundError, StoreError, UsageError
-from lessonbook.records import DEFAULT_SCOPE, LIVE
+from lessonbook.defaults import DEFAULT_SCOPE
+from lessonbook.errors import LessonbookError, MissingExtraError, StoreError, UsageError
+from lessonbook.lessons.assignment import Assignment
+from lessonbook.records import LIVE
+from lessonbook.reflection.details import ReflectionDetails
 from lessonbook.run import Run
 
 try:
@@ -42,7 +44,7 @@ Success = Annotated[
 ]
 
 
-class Call(BaseModel):
+class ToolCall(BaseModel):
     """One tool call, as it happened."""
 
     model_config = ConfigDict(extra="forbid")
@@ -86,6 +88,7 @@ class _Tools:
 
     def __init__(self, book: Lessonbook, scope: str) -> None:
         self._book = book
+        self._recorder = book.recorder
         self._scope = scope
         self._open: dict[str, Run] = {}
         self._lock = threading.Lock()
@@ -111,7 +114,7 @@ class _Tools:
     def record(
         self,
         steps: Annotated[
-            list[Call],
+            list[ToolCall],
             Field(max_length=MOST_STEPS, description="Each tool call for the task, in order, failed ones included."),
         ],
         run_id: RunId = "",
@@ -128,12 +131,12 @@ class _Tools:
         """
         with _told(), self._lock, self._unguarded("record a run"):
             run = self._open.get(run_id) if run_id else self._recalled(task)
-            if run is None and run_id and self._is_stored(run_id):
+            if run is None and run_id and self._recorder.stored_steps(self._scope, run_id) is not None:
                 return f"Run {run_id} is recorded already, and was left as it is. To change its outcome, call feedback."
             if run is None and run_id and not task.strip():
                 raise UsageError("This run id is unknown or has expired. Call record again, and give the task too.")
             # A run that was not recalled saw no lessons, so it must not draw any now.
-            run = run or Run(self._book, _given(task), scope=self._scope, id=run_id, briefing=Briefing())
+            run = run or Run(self._recorder, _given(task), scope=self._scope, id=run_id, assignment=Assignment())
             self._open.pop(run.id, None)
             for call in steps:
                 run.step(call.tool, call.arguments, call.result, call.error)
@@ -160,7 +163,7 @@ class _Tools:
             if run_id in self._open:
                 raise UsageError(f"Run {run_id} is not recorded yet. Call record first.")
             self._book.feedback(run_id, success=success, score=score, note=note, scope=self._scope)
-        if self._book.courier.outbox.about(self._scope, run_id):
+        if self._recorder.is_waiting(self._scope, run_id):
             return f"The book cannot take this now. It waits, and will count if the book has a run {run_id}."
         return f"Noted for run {run_id}."
 
@@ -177,17 +180,11 @@ class _Tools:
             f"Reflected on {result.subject}. Lessons found: {sum(statuses[status] for status in LIVE)} in use, "
             f"{statuses['pending']} waiting for more evidence or approval."
         )
-        return text + (" Time ran out; call reflect again to go on." if result.metadata.get("interrupted") else "")
+        is_interrupted = ReflectionDetails.from_dict(result.metadata).interrupted
+        return text + (" Time ran out; call reflect again to go on." if is_interrupted else "")
 
     def _recalled(self, task: str) -> Run | None:
         return next((run for run in self._open.values() if run.task == task.strip()), None)
-
-    def _is_stored(self, id: str) -> bool:
-        self._book.courier.flush()
-        with suppress(NotFoundError):
-            self._book.engine.step_count(self._scope, id)
-            return True
-        return False
 
     @contextmanager
     def _unguarded(self, doing: str) -> Iterator[None]:

@@ -2,12 +2,13 @@
 
 from typing import Any, TypeVar
 
-from lessonbook.adapters.clients import Api, instrumented
-from lessonbook.adapters.forms import Json, JsonForm, Request, suffixed
-from lessonbook.adapters.joining import Binding
+from lessonbook.adapters.core.binding import Binding
+from lessonbook.adapters.core.clients import Api, instrumented
+from lessonbook.adapters.core.messages import Json, JsonFormat, Request, suffixed
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import MissingExtraError, UsageError
-from lessonbook.records import DEFAULT_SCOPE, Step, as_text
+from lessonbook.records import Step, as_text
 
 try:
     from openai import AsyncOpenAI, OpenAI
@@ -25,7 +26,7 @@ def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE
     return instrumented(client, Binding(book, scope), apis)
 
 
-class Chat(JsonForm):
+class Chat(JsonFormat):
     def called(self, id: str, step: Step) -> list[Json]:
         call = {"id": id, "type": "function", "function": {"name": step.tool, "arguments": as_text(step.arguments)}}
         return [
@@ -59,7 +60,7 @@ class Chat(JsonForm):
         return bool(reply.get("is_finished") and (calls or reply["usage"]))
 
 
-class Responses(JsonForm):
+class Responses(JsonFormat):
     @staticmethod
     def block(text: str) -> Json:
         return {"type": "input_text", "text": text}

@@ -7,13 +7,15 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
-from lessonbook.adapters.forms import Json, Request, as_json
-from lessonbook.adapters.joining import Binding
-from lessonbook.adapters.recording import Recording
+from lessonbook.adapters.core.binding import Binding
+from lessonbook.adapters.core.messages import Json, Request, as_json
+from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
+from lessonbook.delivery import tool_names
 from lessonbook.errors import MissingExtraError, UsageError
-from lessonbook.records import DEFAULT_SCOPE
-from lessonbook.run import describe, shielded, tool_names
+from lessonbook.recording.serialize import describe
+from lessonbook.threads import shielded
 
 try:
     from agents import ModelBehaviorError, RunConfig, RunHooks, Runner, RunResultStreaming, UserError
@@ -39,7 +41,7 @@ class _Runner:
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         watch = _Watch(self._binding, starting_agent, input, options)
         try:
-            with watch.recording.frame():
+            with watch.tracker.frame():
                 result = await self.inner.run(starting_agent, input, **watch.options)
         except BaseException as error:
             await shielded(watch.end, None, error)
@@ -50,7 +52,7 @@ class _Runner:
     def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         watch = _Watch(self._binding, starting_agent, input, options)
         try:
-            with watch.recording.frame():
+            with watch.tracker.frame():
                 result = self.inner.run_sync(starting_agent, input, **watch.options)
         except BaseException as error:
             watch.end(None, error)
@@ -60,9 +62,9 @@ class _Runner:
 
     def run_streamed(self, starting_agent: Any, input: Any, *more: Any, **options: Any) -> Any:
         watch = _Watch(self._binding, starting_agent, input, options)
-        with watch.recording.frame():
+        with watch.tracker.frame():
             result = self.inner.run_streamed(starting_agent, input, *more, **watch.options)
-        with watch.recording.run.guard("follow a stream"):
+        with watch.tracker.run.guard("follow a stream"):
             _follow(result, watch)
         return result
 
@@ -79,7 +81,7 @@ class _Watch(RunHooks[Any]):
         for name in vars(RunHooks.__origin__).keys() - vars(_Watch).keys():  # type: ignore[attr-defined]
             if name.startswith("on_"):
                 setattr(self, name, getattr(self._hooks, name))
-        self.recording: Recording[Json] = Recording(binding.place(), Responses(), input if type(input) is str else None)
+        self.tracker: RunTracker[Json] = RunTracker(binding.place(), Responses(), input if type(input) is str else None)
         ours = replace(self._config, call_model_input_filter=self._filter, tool_error_formatter=self._format)
         self.options: dict[str, Any] = options | {"hooks": self, "run_config": ours}
 
@@ -88,41 +90,41 @@ class _Watch(RunHooks[Any]):
         await self._hooks.on_agent_start(context, agent)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-        with self.recording.run.guard("record a reply"):
-            self.recording.replied(as_json(response.output), response.usage.total_tokens)
+        with self.tracker.run.guard("record a reply"):
+            self.tracker.replied(as_json(response.output), response.usage.total_tokens)
         await self._hooks.on_llm_end(context, agent, response)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         self._agent = agent  # A run that is resumed starts with a tool.
-        self.recording.ran(getattr(context, "tool_call_id", None), result)
+        self.tracker.ran(getattr(context, "tool_call_id", None), result)
         await self._hooks.on_tool_end(context, agent, tool, result)
 
     def end(self, result: Any, error: BaseException | None) -> None:
-        with self.recording.run.guard("record a step"):
-            if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.recording.unsettled) == 1:
-                self.recording.ran(ids[0], describe(error.__cause__ or error), failed=True)
-        self.recording.end(result.final_output if result else None, error)
+        with self.tracker.run.guard("record a step"):
+            if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.unsettled) == 1:
+                self.tracker.ran(ids[0], describe(error.__cause__ or error), failed=True)
+        self.tracker.end(result.final_output if result else None, error)
 
     async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
         theirs = self._config.call_model_input_filter
         given: ModelInputData = await _awaited(theirs(data)) if theirs else data.model_data
         if data.agent is self._agent:  # An agent that is called as a tool inherits this filter.
-            with self.recording.run.guard("add lessons to a request"):
+            with self.tracker.run.guard("add lessons to a request"):
                 agent = data.agent
                 messages = cast(list[Json], given.input)
                 tools = tool_names(agent.tools)
                 is_partial = bool(agent.handoffs or agent.mcp_servers)
                 request = Request(messages, given.instructions or "", tools, self._is_kept, is_partial)
-                briefed = await asyncio.to_thread(self.recording.prepare, request)
+                briefed = await asyncio.to_thread(self.tracker.prepare, request)
                 return ModelInputData(cast(Any, briefed.messages), briefed.instructions or given.instructions)
         return given
 
     async def _format(self, failure: ToolErrorFormatterArgs[Any]) -> Any:
         """The model is told only that a tool failed. This is the one place that is told why."""
-        with self.recording.run.guard("record a step"):
-            if failure.call_id in self.recording.waiting:
+        with self.tracker.run.guard("record a step"):
+            if failure.call_id in self.tracker.waiting:
                 cause = describe(failure.error) if failure.error else failure.default_message
-                self.recording.failed(failure.call_id, cause)
+                self.tracker.failed(failure.call_id, cause)
         theirs = self._config.tool_error_formatter
         return await _awaited(theirs(failure)) if theirs else None
 

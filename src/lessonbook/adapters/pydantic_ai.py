@@ -6,14 +6,15 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from lessonbook.adapters.forms import Json, Request, prefixed
-from lessonbook.adapters.joining import Binding
-from lessonbook.adapters.recording import Recording
+from lessonbook.adapters.core.binding import Binding
+from lessonbook.adapters.core.messages import Json, Request, prefixed
+from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import MissingExtraError
 from lessonbook.llm.client import reflecting
-from lessonbook.records import DEFAULT_SCOPE, Step
-from lessonbook.run import shielded
+from lessonbook.records import Step
+from lessonbook.threads import shielded
 
 try:
     from pydantic_ai import AgentRunResult, ApprovalRequired, CallDeferred, RunContext
@@ -24,7 +25,7 @@ try:
 except ImportError as error:
     raise MissingExtraError("The adapter for pydantic-ai", "pydantic-ai") from error
 
-_recordings: dict[Hashable, tuple["Lessons", Recording[ModelMessage]]] = {}
+_trackers: dict[Hashable, tuple["Lessons", RunTracker[ModelMessage]]] = {}
 """By the agent's run, with the capability that records it: an agent may have been given two."""
 
 
@@ -39,59 +40,59 @@ class Lessons(AbstractCapability[Any]):
         return None
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        if reflecting.get() or _key(ctx) in _recordings:
+        if reflecting.get() or _key(ctx) in _trackers:
             return await handler()
-        recording = Recording(self._binding.place(), _Form(), _words(ctx.prompt or ""), ctx.run_id)
-        _recordings[key := _key(ctx)] = self, recording
+        tracker = RunTracker(self._binding.place(), _Form(), _words(ctx.prompt or ""), ctx.run_id)
+        _trackers[key := _key(ctx)] = self, tracker
         try:
-            with recording.frame():
+            with tracker.frame():
                 result = await handler()
         except BaseException as error:
-            await shielded(recording.end, None, error)
+            await shielded(tracker.end, None, error)
             raise
         finally:
-            del _recordings[key]
-        await shielded(recording.end, result.output)
+            del _trackers[key]
+        await shielded(tracker.end, result.output)
         return result
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if recording := self._recording(ctx):
-            await asyncio.to_thread(_brief, recording, request_context)
+        if tracker := self._tracker(ctx):
+            await asyncio.to_thread(_brief, tracker, request_context)
         return request_context
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if recording := self._recording(ctx):
-            with recording.run.guard("record a reply"):
-                recording.replied([_Form().plain(response)], response.usage.total_tokens)
+        if tracker := self._tracker(ctx):
+            with tracker.run.guard("record a reply"):
+                tracker.replied([_Form().plain(response)], response.usage.total_tokens)
         return response
 
     async def on_tool_validate_error(self, ctx: RunContext[Any], *, call: ToolCallPart, error: Any, **_: Any) -> Any:
-        if recording := self._recording(ctx):
-            recording.failed(call.tool_call_id, str(error))
+        if tracker := self._tracker(ctx):
+            tracker.failed(call.tool_call_id, str(error))
         raise error
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
     ) -> Any:
-        if (recording := self._recording(ctx)) is None:
+        if (tracker := self._tracker(ctx)) is None:
             return await handler(args)
-        recording.failed(call.tool_call_id, None)  # Another capability may have repaired the arguments.
+        tracker.failed(call.tool_call_id, None)  # Another capability may have repaired the arguments.
         try:
             result = await handler(args)
         except Exception as error:
             if not isinstance(error, ApprovalRequired | CallDeferred):
-                recording.ran(call.tool_call_id, str(error) or type(error).__name__, failed=True)
+                tracker.ran(call.tool_call_id, str(error) or type(error).__name__, failed=True)
             raise
-        recording.ran(call.tool_call_id, result)
+        tracker.ran(call.tool_call_id, result)
         return result
 
-    def _recording(self, ctx: RunContext[Any]) -> Recording[ModelMessage] | None:
-        owner, recording = _recordings.get(_key(ctx), (None, None))
-        return recording if owner and owner._binding is self._binding else None
+    def _tracker(self, ctx: RunContext[Any]) -> RunTracker[ModelMessage] | None:
+        owner, tracker = _trackers.get(_key(ctx), (None, None))
+        return tracker if owner and owner._binding is self._binding else None
 
 
 class _Form:
@@ -133,13 +134,13 @@ class _Form:
         return replace(message, parts=[replace(part, content=[content, *part.files] if part.files else content)])
 
 
-def _brief(recording: Recording[ModelMessage], context: ModelRequestContext) -> None:
-    with recording.run.guard("add lessons to a request"):
+def _brief(tracker: RunTracker[ModelMessage], context: ModelRequestContext) -> None:
+    with tracker.run.guard("add lessons to a request"):
         parameters = context.model_request_parameters
         given = parameters.instruction_parts or []
         tools = [tool.name for tool in parameters.function_tools]
         request = Request(_split(context.messages), "\n\n".join(part.content for part in given), tools)
-        briefed = recording.prepare(request)
+        briefed = tracker.prepare(request)
         if briefed.messages != request.messages:
             context.messages = _joined(briefed.messages)
         if added := briefed.instructions.removeprefix(request.instructions).strip():

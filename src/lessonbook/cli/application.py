@@ -1,13 +1,9 @@
 """Gathers the commands, and turns what ends them into a message and an exit code."""
 
-import atexit
-import gc
 import io
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Annotated
 
@@ -19,7 +15,6 @@ from lessonbook.errors import LessonbookError, NotFoundError, UsageError
 
 MODULES = ("learn", "browse", "outcomes", "review", "practice", "report", "export", "serve", "upkeep", "mcp")
 """The modules of this package that have an `app`, in the order of the help."""
-_LASTING = {"serve", "worker", "mcp", "practice"}
 
 
 def build() -> typer.Typer:
@@ -51,8 +46,7 @@ def run(arguments: list[str]) -> int:
         first = next(iter(arguments), "")
         if first.partition("=")[0] in ("--db", "--scope", "--json"):
             raise UsageError("Options go after the command, as in: lessonbook lessons --db support.db")
-        with nullcontext() if first in _LASTING else _seldom_collecting():
-            build()(arguments, prog_name="lessonbook")
+        build()(arguments, prog_name="lessonbook")
     except SystemExit as end:
         return Exit.CLOSED_PIPE if isinstance(end.__context__, BrokenPipeError) else int(end.code or 0)
     except LessonbookError as error:
@@ -63,18 +57,6 @@ def run(arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return Exit.FAILED
     return Exit.DONE
-
-
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Imports and runs make many objects and little garbage. Looking for it takes a quarter of a short command."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000, *usual[1:])
-    atexit.register(gc.freeze)  # Or else Python goes through them all once more as it exits.
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _hook(arguments: Annotated[list[str] | None, typer.Argument(hidden=True)] = None) -> None:

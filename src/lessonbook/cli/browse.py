@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from lessonbook.cli.common import (
-    DEFAULT_DB,
+    MAX_COUNT,
     Db,
     Embedder,
     Json,
+    Limit,
+    Offset,
     Target,
     command,
     open_book,
+    page_of,
     print_json,
     say,
     show,
     warn,
 )
+from lessonbook.defaults import DEFAULT_DB
 from lessonbook.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -25,7 +29,6 @@ if TYPE_CHECKING:
     from lessonbook.records import Experience, LearningPoint
 
 app = typer.Typer()
-_MOST = 2**31 - 1
 
 
 @command(app)
@@ -38,16 +41,17 @@ def recall(
     embedder: Embedder = None,
 ) -> None:
     """List the lessons that fit a task."""
+    from lessonbook.delivery import preview
+    from lessonbook.settings import checked_scope
+
     with open_book(at.db, embedder=embedder) as book:
-        points = book.recall(task, tools=tool, scope=at.scope)
+        points, assignment = preview(book.backend, checked_scope(at.scope), task, tool)
     if at.as_json:
         print_json(points)
     elif not points:
         warn(f"No lesson of the scope {at.scope!r} fits this task.")
     elif prompt:
-        from lessonbook.recall.prompt import render
-
-        say(render(points).strip())
+        say(assignment.prompt.strip())
     else:
         from lessonbook.report.views import recalled_list
 
@@ -60,12 +64,15 @@ def lessons(
         Literal["pending", "trial", "proven", "pinned", "retired"] | None,
         typer.Option(metavar="STATUS", case_sensitive=False, help="Only pending, trial, proven, pinned or retired."),
     ] = None,
+    limit: Limit = None,
+    offset: Offset = 0,
     *,
     at: Target,
 ) -> None:
     """List the lessons, oldest first."""
     with at.open() as book:
-        points = [point for point in book.lessons(scope=at.scope) if status in (None, point.status)]
+        every = [point for point in book.lessons(scope=at.scope) if status in (None, point.status)]
+    points = page_of(every, limit, offset, at.as_json)
     if at.as_json:
         print_json(points)
     elif points:
@@ -80,8 +87,8 @@ def lessons(
 def runs(
     failed: Annotated[bool, typer.Option("--failed", help="Only runs that failed.")] = False,
     search: Annotated[str, typer.Option(metavar="TEXT", help="An id, or words near the start of the task.")] = "",
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=_MOST, help="How many to list.")] = 20,
-    offset: Annotated[int, typer.Option(metavar="N", min=0, max=_MOST, help="How many to pass over.")] = 0,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_COUNT, help="How many to list.")] = 20,
+    offset: Offset = 0,
     *,
     at: Target,
 ) -> None:
@@ -131,18 +138,18 @@ def show_one(
 
 
 @command(app)
-def effects(at: Target) -> None:
+def effects(limit: Limit = None, offset: Offset = 0, *, at: Target) -> None:
     """Show what the trials have found about each lesson."""
     with at.open() as book:
         overall, each = book.overall_effect(scope=at.scope), book.effects(scope=at.scope)
         if at.as_json:
-            print_json({"overall": overall, "lessons": list(each.values())})
+            print_json({"overall": overall, "lessons": page_of(list(each.values()), limit, offset, True)})
             return
         tried = [point for point in book.lessons(scope=at.scope) if point.status != "pending" and point.id in each]
     from lessonbook.report.layout import section
     from lessonbook.report.views import effect_list
 
-    listed = effect_list(tried, each) if tried else "No lesson has been in use yet."
+    listed = effect_list(page_of(tried, limit, offset, False), each) if tried else "No lesson has been in use yet."
     show(section("All lessons together", str(overall)), section("Each lesson", listed))
 
 

@@ -1,7 +1,6 @@
 """What the commands share: options, exit codes, opening a book, and printing."""
 
 import inspect
-import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from lessonbook import defaults, environment
+from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
 from lessonbook.errors import NotFoundError, UsageError
 from lessonbook.report.plain import inert, json_text
 
@@ -21,14 +22,17 @@ if TYPE_CHECKING:
 
     from lessonbook.book import Lessonbook
 
-DEFAULT_DB = "lessonbook.db"
-DEFAULT_SCOPE = "default"  # As in `records`, which is too slow to import for the help.
 
 Db = Annotated[
     str, typer.Option("--db", envvar="LESSONBOOK_DB", metavar="BOOK", help="A file, or a postgresql:// or http:// URL.")
 ]
 Scope = Annotated[str, typer.Option("--scope", envvar="LESSONBOOK_SCOPE", metavar="NAME", help="The agent or tenant.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+MAX_COUNT = 2**31 - 1
+PAGE_ROWS = 100
+Limit = Annotated[int | None, typer.Option(metavar="N", min=1, max=MAX_COUNT, help="How many to list.")]
+Offset = Annotated[int, typer.Option(metavar="N", min=0, max=MAX_COUNT, help="How many to pass over.")]
+Item = TypeVar("Item")
 Embedder = Annotated[
     str | None,
     typer.Option(
@@ -47,7 +51,8 @@ Redact = Annotated[
     ),
 ]
 Review = Annotated[
-    bool, typer.Option("--review", envvar="LESSONBOOK_REVIEW", help="Keep new lessons pending until a person approves.")
+    bool,
+    typer.Option("--review", help="Keep new lessons pending until a person approves. LESSONBOOK_REVIEW=1 does so too."),
 ]
 Llm = Annotated[
     str | None,
@@ -100,10 +105,10 @@ class Target:
     def suggest(self, name: str, *arguments: str, options: Sequence[str] = ()) -> str:
         """A command line, quoted for a shell, with the options that lead to the same book and scope."""
         flags = [*options]
-        if self.db != (os.environ.get("LESSONBOOK_DB") or DEFAULT_DB):
+        if self.db != (environment.variable("DB") or DEFAULT_DB):
             # Reports are forwarded, and a URL may hold a password.
             flags += ["--db", "URL" if "://" in self.db and {"@", "?"} & set(self.db) else self.db]
-        if self.scope != (os.environ.get("LESSONBOOK_SCOPE") or DEFAULT_SCOPE) and name != "load":  # It takes none.
+        if self.scope != (environment.variable("SCOPE") or DEFAULT_SCOPE) and name != "load":  # It takes none.
             flags += ["--scope", self.scope]
         dashed = any(argument.startswith("-") for argument in arguments)
         return shlex.join(["lessonbook", name, *([*flags, "--", *arguments] if dashed else [*arguments, *flags])])
@@ -115,7 +120,7 @@ class Learning:
 
     llm: Llm = None
     llm_url: LlmUrl = None
-    llm_context: LlmContext = 8000
+    llm_context: LlmContext = defaults.LLM_CONTEXT
     daily_tokens: DailyTokens = None
     judge: Judge = False
     review: Review = False
@@ -155,12 +160,12 @@ def open_book(
 
     if not create:
         require_book(db)
-    if embedder := embedder or os.environ.get("LESSONBOOK_EMBEDDER"):
+    if embedder := embedder or environment.variable("EMBEDDER"):
         options["embedder"] = None if embedder.lower() == "none" else embedder
-    patterns = [*(redact or ()), *filter(None, os.environ.get("LESSONBOOK_REDACT", "").splitlines())]
-    if os.environ.get("LESSONBOOK_REVIEW", "").lower() in ("1", "true", "yes", "on") and not db.startswith("http"):
+    patterns = [*(redact or ()), *environment.redaction_patterns()]
+    if environment.flag("REVIEW") and not environment.is_server_url(db):  # A server decides that for its clients.
         options["review"] = True
-    options = {"background": False, "token": os.environ.get("LESSONBOOK_TOKEN")} | options
+    options = {"background": False} | options
     return Lessonbook(db, redact=patterns, **options)
 
 
@@ -168,6 +173,14 @@ def require_book(db: str) -> None:
     path = db.removeprefix("sqlite:///")
     if "://" not in path and not Path(path).expanduser().exists():
         raise NotFoundError(f"There is no book at {path}. Check --db, or make one with: lessonbook learn FILE")
+
+
+def page_of(items: Sequence[Item], limit: int | None, offset: int, as_json: bool) -> Sequence[Item]:
+    """The part of a list to print. Without a limit, that is `PAGE_ROWS` for a person and everything for a program."""
+    end = offset + (limit or (len(items) if as_json else PAGE_ROWS))
+    if len(items) > end:
+        warn(f"There are more: add --offset {end}, or raise --limit.")
+    return items[offset:end]
 
 
 def show(*parts: "RenderableType") -> None:

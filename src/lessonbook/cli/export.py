@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lessonbook.cli.common import DEFAULT_DB, Db, Json, Target, answer, command, open_book
+from lessonbook.cli.common import Db, Json, Target, answer, command, open_book
+from lessonbook.defaults import DEFAULT_DB
 from lessonbook.errors import UsageError
 from lessonbook.text.plurals import counted
 

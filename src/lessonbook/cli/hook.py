@@ -12,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from lessonbook import environment
 from lessonbook.adapters.claude_code import client
+from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         options = _parser().parse_args(argv)
         options.db = _absolute(options.db)
+        options.review |= environment.flag("REVIEW") and not environment.is_server_url(options.db)
         if options.embedder and Path(options.embedder).is_dir():
             options.embedder = _absolute(options.embedder)
         actions = {None: _answer, "config": _config, "stop": _stop, "serve": _serve}
@@ -64,13 +67,22 @@ def _parser() -> _Parser:
     add = parser.add_argument
     actions = "config prints the settings to paste; stop ends the resident helpers; serve is the helper itself."
     add("action", nargs="?", choices=("config", "stop", "serve"), help=actions)
-    add("--db", metavar="BOOK", default=_variable("DB") or "lessonbook.db", help="A file, or a URL.")
-    add("--scope", metavar="NAME", default=_variable("SCOPE"), help="One for all projects. Default: each one's path.")
-    add("--llm", metavar="MODEL", default=_variable("LLM"), help="A model to read failed runs, as provider:name.")
-    add("--llm-url", metavar="URL", default=_variable("LLM_URL"), help="The server that has the model.")
-    review = (_variable("REVIEW") or "0").lower() not in ("0", "false", "f", "no", "n", "off")
-    add("--review", action="store_true", default=review, help="Keep new lessons pending until a person approves.")
-    add("--embedder", metavar="MODEL", default=_variable("EMBEDDER"), help='A model, a folder, or "none".')
+    add("--db", metavar="BOOK", default=environment.variable("DB") or DEFAULT_DB, help="A file, or a URL.")
+    add(
+        "--scope",
+        metavar="NAME",
+        default=environment.variable("SCOPE"),
+        help="One for all projects. Default: each one's path.",
+    )
+    add(
+        "--llm",
+        metavar="MODEL",
+        default=environment.variable("LLM"),
+        help="A model to read failed runs, as provider:name.",
+    )
+    add("--llm-url", metavar="URL", default=environment.variable("LLM_URL"), help="The server that has the model.")
+    add("--review", action="store_true", help="Keep new lessons pending until a person approves.")
+    add("--embedder", metavar="MODEL", default=environment.variable("EMBEDDER"), help='A model, a folder, or "none".')
     add("--redact", metavar="REGEX", action="append", help="Also remove what matches this. Repeat it for more.")
     add("--wait", metavar="SECONDS", type=seconds, help=f"The longest wait for the helper. Default: {WAIT}.")
     add("--idle", metavar="SECONDS", type=seconds, help=f"When an idle helper ends; 0 for none. Default: {IDLE:.0f}.")
@@ -124,9 +136,9 @@ def _scope_of(project: str) -> str:
 
 def _config(options: argparse.Namespace) -> None:
     with _open(options, background=False) as book:  # A wrong option fails here, where a person reads the error.
-        book.lessons(scope=options.scope or "default")
+        book.lessons(scope=options.scope or DEFAULT_SCOPE)
     # Claude Code may start without this shell's variables, and must still redact as much.
-    options.redact = [*(options.redact or ()), *filter(None, (_variable("REDACT") or "").splitlines())]
+    options.redact = [*(options.redact or ()), *environment.redaction_patterns()]
     command = shlex.join([*_COMMAND, *_flags(options, (*_BOOK_OPTIONS, "scope", "wait", "idle"))])
     handler = {"type": "command", "command": command, "timeout": 10 + round(options.wait or 0)}
     print(json.dumps({"hooks": {event: [{"hooks": [handler]}] for event in EVENTS}}, indent=2), flush=True)
@@ -160,7 +172,9 @@ def _open(options: argparse.Namespace, **more: Any) -> "Lessonbook":
 
 
 def _folder(options: argparse.Namespace) -> Path:
-    return client.folder_for([_flags(options, _BOOK_OPTIONS), _variable("REDACT"), _variable("TOKEN")])
+    return client.folder_for(
+        [_flags(options, _BOOK_OPTIONS), environment.variable("REDACT"), environment.variable("TOKEN")]
+    )
 
 
 def _flags(options: argparse.Namespace, names: Sequence[str]) -> list[str]:
@@ -175,10 +189,6 @@ def _flags(options: argparse.Namespace, names: Sequence[str]) -> list[str]:
 def _absolute(location: str) -> str:
     path = location.removeprefix("sqlite:///")
     return location if "://" in path else str(Path(path).expanduser().absolute())
-
-
-def _variable(name: str) -> str | None:
-    return os.environ.get(f"LESSONBOOK_{name}") or None
 
 
 def _show(answer: str) -> bool:

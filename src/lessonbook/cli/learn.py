@@ -9,19 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from lessonbook.cli.common import (
-    DEFAULT_SCOPE,
-    Exit,
-    Learning,
-    Redact,
-    Target,
-    answer,
-    command,
-    open_book,
-    print_json,
-    show,
-    warn,
-)
+from lessonbook.cli.common import Exit, Learning, Redact, Target, answer, command, open_book, print_json, show, warn
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import LogError
 from lessonbook.text.plurals import counted
 
@@ -49,7 +38,7 @@ Type = Annotated[
 
 
 @dataclass(frozen=True)
-class Fields:
+class FieldOptions:
     """Where an unusual log keeps the parts of a run, by the names in `import_logs`."""
 
     id_field: Annotated[str | None, typer.Option(metavar="NAME", help="The field that holds a run's id.")] = None
@@ -72,7 +61,7 @@ def learn(
     dry_run: DryRun = False,
     type: Type = "self_evaluation",
     learning: Learning,
-    fields: Fields,
+    fields: FieldOptions,
 ) -> None:
     """Import logs, reflect on them, and print a report."""
     with open_book(at.db, create=True, **vars(learning)) as book:
@@ -83,7 +72,7 @@ def learn(
 
 
 @command(app, "import")
-def import_logs(files: Files, *, at: Target, redact: Redact = None, fields: Fields) -> None:
+def import_logs(files: Files, *, at: Target, redact: Redact = None, fields: FieldOptions) -> None:
     """Store the runs and outcomes that are new in logs."""
     with open_book(at.db, create=True, redact=redact) as book:
         imported = _import(book, files, at, fields)
@@ -99,7 +88,7 @@ def reflect(*, at: Target, dry_run: DryRun = False, type: Type = "self_evaluatio
     raise typer.Exit(Exit.DONE if whole else Exit.PARTLY)
 
 
-def _import(book: "Lessonbook", files: list[str], at: Target, fields: Fields) -> "ImportResult":
+def _import(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptions) -> "ImportResult":
     try:
         with _progress("Importing") as advance:
             return book.import_logs(*files, scope=at.scope, progress=advance, **vars(fields))
@@ -130,9 +119,12 @@ def _finish(imported: "ImportResult", whole: bool = True) -> None:
 
 def _reflect(book: "Lessonbook", at: Target, type: str, dry_run: bool) -> bool:
     """Prints the result, and tells whether the model did all that it was asked."""
+    from lessonbook.reflection.details import ReflectionDetails
+
     with _progress("Reflecting"):
         result = book.reflect(type=type, dry_run=dry_run, scope=at.scope)
-    llm = result.metadata.get("llm", {})
+    llm = ReflectionDetails.from_dict(result.metadata).llm
+    prompts, errors = (llm.prompts or [], llm.errors) if llm else ([], [])
     if at.as_json:
         print_json(result)
     else:
@@ -140,35 +132,38 @@ def _reflect(book: "Lessonbook", at: Target, type: str, dry_run: bool) -> bool:
         from lessonbook.report.terminal import report
 
         parts = report(result, "" if at.scope == DEFAULT_SCOPE else at.scope, dry_run=dry_run)
-        for number, prompt in enumerate(llm.get("prompts", []), 1):
+        for number, prompt in enumerate(prompts, 1):
             parts += [section(f"Prompt {number}"), prompt]
         show(*parts, section("Next"), *(f"  {line}" for line in _next_steps(result, at, dry_run)))
-    for error in llm.get("errors", []):
+    for error in errors:
         warn(f"Done in part. {error}")
-    return not llm.get("errors")
+    return not errors
 
 
 def _next_steps(result: "ReflectionResult", at: Target, dry_run: bool) -> Iterator[str]:
+    from lessonbook.reflection.details import EvaluationDetails
+
     def step(why: str, name: str, *arguments: str, options: tuple[str, ...] = ()) -> str:
         return f"{why:<27}{at.suggest(name, *arguments, options=options)}"
 
-    metrics, statuses = result.evaluation.details["metrics"], {point.status for point in result.learning_points}
+    details = EvaluationDetails.from_dict(result.evaluation.details)
+    metrics, statuses = details.metrics, {point.status for point in result.learning_points}
     if dry_run:
         yield "This dry run stored no lesson. Leave out --dry-run to learn."
         return
-    if not metrics["total_executions"]:
+    if not metrics.total_executions:
         yield step("Give the book some runs", "learn", "FILE")
         return
-    cited = [row["evidence"] for row in result.evaluation.details["failures"]]
+    cited = [row.evidence for row in details.failures]
     runs = [id for ids in (*cited, *(insight.evidence for insight in result.insights)) for id in ids]
     yield step("Open a run", "show", runs[0]) if runs else step("List the runs", "runs")
     if statuses - {"pending"}:
         yield f"{'Use the lessons':<27}add run.prompt to the system prompt, inside `with book.run(task) as run`"
     elif statuses:
         yield step("Review pending lessons", "lessons", options=("--status", "pending"))
-    if metrics["success_rate"] is None:
+    if metrics.success_rate is None:
         yield step("Report an outcome", "feedback", runs[0] if runs else "ID", options=("--failure",))
-    elif metrics["custom_metrics"]["silent_failures"] and "llm" not in result.metadata:
+    elif details.totals.silent_failures and "llm" not in result.metadata:
         yield step("Explain silent failures", "reflect", options=("--llm", "PROVIDER:MODEL"))
 
 

@@ -2,7 +2,8 @@
 
 import typer
 
-from lessonbook.cli.common import DEFAULT_DB, DEFAULT_SCOPE, Db, Learning, Scope, command, open_book
+from lessonbook.cli.common import Db, Learning, Scope, command, open_book
+from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
 
 app = typer.Typer()
 

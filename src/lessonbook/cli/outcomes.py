@@ -29,8 +29,10 @@ def feedback(
         raise UsageError(f"--score must be a finite number, not {score}.")
     with open_book(at.db, redact=redact) as book:
         book.feedback(id, success=success, score=score, note=note, scope=at.scope)
-        if (outbox := book.courier.outbox).about(at.scope, id):
-            raise StoreError(f"The outcome waits in {outbox.folder}. The next use of the book delivers it.")
+        if book.recorder.is_waiting(at.scope, id):
+            raise StoreError(
+                f"The outcome waits in {book.recorder.outbox.folder}. The next use of the book delivers it."
+            )
         run = book.experience(id, scope=at.scope)
     outcome = {True: "passed", False: "failed", None: "has no outcome"}[run.success]
     answer(run.model_dump(include={"id", "success", "score", "notes"}), f"Stored. The run {id} {outcome}.", at.as_json)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lessonbook import defaults
 from lessonbook.cli.common import Exit, Learning, Target, answer, command, open_book, warn
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
-    from lessonbook.reflection.practice import Progress
+    from lessonbook.practice import Progress
 
 app = typer.Typer()
 
@@ -22,7 +23,9 @@ app = typer.Typer()
 def practice(
     agent: Annotated[str, typer.Argument(metavar="MODULE:FUNCTION", help="Does run.task, and calls run.finish.")],
     tasks: Annotated[Path, typer.Argument(metavar="TASKS", help="A task a line in .txt or .jsonl, or a .json list.")],
-    attempts: Annotated[int, typer.Option(metavar="N", min=1, help="How often a task may be tried.")] = 4,
+    attempts: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How often a task may be tried.")
+    ] = defaults.PRACTICE_ATTEMPTS,
     budget: Annotated[int | None, typer.Option(metavar="RUNS", min=1, help="The most runs of the agent.")] = None,
     *,
     at: Target,

@@ -1,7 +1,6 @@
 """`report`, which writes the findings as one HTML file."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +19,7 @@ def report(
     at: Target,
 ) -> None:
     """Write the findings as one HTML file to forward. It names runs, and holds none of their tasks or steps."""
-    from lessonbook.report.files import replacing
+    from lessonbook.files import replacing
 
     if file != "-" and Path(file).suffix.lower() not in (".html", ".htm"):  # A slip must not cost a log or the book.
         raise UsageError(f"The report is written to a file that ends in .html, not to {file}. A book goes after --db.")
@@ -36,13 +35,7 @@ def report(
 
 
 def _html(at: Target) -> str:
-    from lessonbook.engine import Engine
     from lessonbook.report.html import html_report
 
     with at.open() as book:
-        if isinstance(book.engine, Engine):
-            return html_report(book.engine, at.scope)
-    from lessonbook.remote.connection import Connection
-
-    with closing(Connection(at.db, None)) as server:
-        return str(server.request("GET", "report", {"scope": at.scope}))
+        return html_report(book.backend, at.scope)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lessonbook.cli.common import Embedder, Redact, Target, command, open_book, print_json, say, show
+from lessonbook.cli.common import PAGE_ROWS, Embedder, Redact, Target, command, open_book, print_json, say, show
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
@@ -127,4 +127,7 @@ def _print(changed: "LearningPoint | list[LearningPoint]", as_json: bool) -> Non
     else:
         from lessonbook.report.views import lesson_list
 
-        show(lesson_list(changed if isinstance(changed, list) else [changed]))
+        points = changed if isinstance(changed, list) else [changed]
+        show(lesson_list(points[:PAGE_ROWS]))
+        if len(points) > PAGE_ROWS:
+            say(f"And {len(points) - PAGE_ROWS:,} more.")

@@ -1,28 +1,18 @@
 """The commands that run the server and manage its tokens."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from lessonbook.cli.common import (
-    DEFAULT_DB,
-    Db,
-    Json,
-    Learning,
-    command,
-    open_book,
-    print_json,
-    require_book,
-    show,
-    warn,
-)
+from lessonbook import defaults, environment
+from lessonbook.cli.common import Db, Json, Learning, command, open_book, print_json, require_book, show, warn
+from lessonbook.defaults import DEFAULT_DB
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
-    from lessonbook.store.tokens import Tokens
+    from lessonbook.store.tokens import TokenStore
 
 app = typer.Typer()
 token_app = typer.Typer(help="Make, list and revoke the server's tokens.", no_args_is_help=True)
@@ -39,13 +29,19 @@ def serve(
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A host name that clients use. Repeat it for more.")
     ] = None,
-    max_megabytes: Annotated[int, typer.Option(min=1, help="The size of the largest request.")] = 64,
+    max_megabytes: Annotated[
+        int, typer.Option(min=1, help="The size of the largest request.")
+    ] = defaults.MAX_REQUEST_MEGABYTES,
     background: Annotated[bool, typer.Option(help="Reflect in this process. Turn it off if workers do.")] = True,
     holdout: Annotated[
         float | None, typer.Option(min=0, max=1, help="The share of runs that a lesson on trial is withheld from.")
     ] = None,
-    max_lessons: Annotated[int, typer.Option(min=1, help="The most lessons that a run is shown.")] = 5,
-    prompt_tokens: Annotated[int, typer.Option(min=1, help="The most tokens that they may take.")] = 500,
+    max_lessons: Annotated[
+        int, typer.Option(min=1, help="The most lessons that a run is shown.")
+    ] = defaults.MAX_LESSONS,
+    prompt_tokens: Annotated[
+        int, typer.Option(min=1, help="The most tokens that they may take.")
+    ] = defaults.PROMPT_TOKENS,
     *,
     learning: Learning,
 ) -> None:
@@ -55,7 +51,7 @@ def serve(
     from lessonbook.store.tokens import new_secret
 
     _require_database(db)
-    given = os.environ.get("LESSONBOOK_TOKEN", "").strip()
+    given = (environment.variable("TOKEN") or "").strip()
     token = given or new_secret()
     with (
         listen(host, port) as socket,
@@ -70,7 +66,7 @@ def serve(
         ) as book,
     ):
         server = create_app(book, token, hosts=[host, *(allow_host or ())], largest_body=max_megabytes * 2**20)
-        print(f"Serving {book.engine.name} on {address(socket)}", flush=True)
+        print(f"Serving {book.backend.name} on {address(socket)}", flush=True)
         if not given:
             print(f"Token: {token}\nIt lasts until the server stops. Set LESSONBOOK_TOKEN to keep one.", flush=True)
         run(server, socket)
@@ -87,7 +83,7 @@ def create(
     db: Db = DEFAULT_DB,
 ) -> None:
     """Make a token, and print it. Only its hash is stored."""
-    from lessonbook.book import checked_scope
+    from lessonbook.settings import checked_scope
 
     with _tokens(db) as tokens:
         print(tokens.create(name, role, None if scope is None else checked_scope(scope)))
@@ -117,16 +113,16 @@ def revoke(name: Name, db: Db = DEFAULT_DB) -> None:
 
 
 @contextmanager
-def _tokens(db: str) -> Iterator["Tokens"]:
+def _tokens(db: str) -> Iterator["TokenStore"]:
     from lessonbook.store import Store
-    from lessonbook.store.tokens import Tokens
+    from lessonbook.store.tokens import TokenStore
 
     _require_database(db)
     require_book(db)
     with closing(Store(db)) as store:
-        yield Tokens(store)
+        yield TokenStore(store)
 
 
 def _require_database(db: str) -> None:
-    if db.startswith(("http://", "https://")):
+    if environment.is_server_url(db):
         raise UsageError("This needs the book itself. Give --db a file or a postgresql:// URL, not a server's address.")

@@ -5,18 +5,9 @@ from typing import Annotated
 
 import typer
 
-from lessonbook.cli.common import (
-    DEFAULT_DB,
-    DEFAULT_SCOPE,
-    Db,
-    Learning,
-    Scope,
-    Target,
-    answer,
-    command,
-    open_book,
-    say,
-)
+from lessonbook import defaults
+from lessonbook.cli.common import Db, Learning, Scope, Target, answer, command, open_book, say
+from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
 from lessonbook.errors import NotFoundError, StoreError, UsageError
 from lessonbook.text.plurals import counted
 
@@ -29,7 +20,7 @@ def worker(
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Scopes to reflect on at once.")] = 1,
     min_experiences: Annotated[
         int, typer.Option(metavar="N", min=1, help="New runs and outcomes that make a scope due.")
-    ] = 10,
+    ] = defaults.MIN_EXPERIENCES,
     *,
     learning: Learning,
 ) -> None:
@@ -37,17 +28,17 @@ def worker(
     import asyncio
     import logging
 
-    from lessonbook.engine import Engine
-    from lessonbook.worker import Worker
+    from lessonbook.backends import require_local
+    from lessonbook.backends.worker import Worker
 
     if not db.startswith("postgres"):
         raise UsageError("A worker needs --db postgresql://…. A SQLite book reflects in the process that uses it.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("lessonbook").setLevel(logging.INFO)
     with open_book(db, min_experiences=min_experiences, **vars(learning)) as book:
-        assert isinstance(book.engine, Engine)
-        say(f"Reflecting for {book.engine.name}")
-        asyncio.run(Worker(book.engine, db, concurrency).run())
+        backend = require_local(book.backend, "A worker")
+        say(f"Reflecting for {backend.name}")
+        asyncio.run(Worker(backend, db, concurrency).run())
 
 
 @command(app)
@@ -80,20 +71,20 @@ def outbox(
     """List or deliver the waiting runs of another token. They wait on this machine for a server."""
     import orjson
 
-    from lessonbook.book import checked_scope
-    from lessonbook.engine.outbox import RunParcel
+    from lessonbook.recording.outbox import RunItem
     from lessonbook.records import as_text
+    from lessonbook.settings import checked_scope
 
     with open_book(db) as book:
-        box = book.courier.outbox
+        box = book.recorder.outbox
         others = box.of_others()
         if deliver is None:
             for sender, paths in others.items():
-                if parcels := list(filter(None, map(box.read, paths))):
-                    scopes = {"(not named)" if one.scope == DEFAULT_SCOPE else one.scope for one in parcels}
-                    runs = [one for one in parcels if isinstance(one, RunParcel)]
+                if items := list(filter(None, map(box.read, paths))):
+                    scopes = {"(not named)" if one.scope == DEFAULT_SCOPE else one.scope for one in items}
+                    runs = [one for one in items if isinstance(one, RunItem)]
                     task = as_text(orjson.loads(runs[0].body)["input"])[:60] if runs else ""
-                    outcomes = f"  outcomes: {len(parcels) - len(runs):,}" if runs != parcels else ""
+                    outcomes = f"  outcomes: {len(items) - len(runs):,}" if runs != items else ""
                     say(
                         f"{sender}  runs: {len(runs):,}{outcomes}  scopes: {', '.join(sorted(scopes))}  first: {task!r}"
                     )
@@ -105,7 +96,7 @@ def outbox(
         book.lessons(scope=checked_scope(scope))  # Nothing is moved for a wrong token or scope.
         for path in others[deliver]:
             box.adopt(path, scope)
-        book.courier.flush()
+        book.recorder.flush()
         if left := box.waiting():
             raise StoreError(f"The server has not taken {len(left):,} of the runs. They wait in {box.folder}.")
     say(f"Runs delivered: {len(others[deliver]):,}.")

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from lessonbook.errors import LogError
-from lessonbook.formats.documents import Entry
-from lessonbook.formats.fields import Named, dig, digest, number, plain, tokens_in
-from lessonbook.formats.messages import Conversation, text_of
-from lessonbook.formats.reader import Found, Reader
-from lessonbook.formats.scores import outcome_of, passes
-from lessonbook.formats.times import moment, timing
+from lessonbook.formats.core.documents import Entry
+from lessonbook.formats.core.fields import Named, dig, digest, number, plain, tokens_in
+from lessonbook.formats.core.messages import Conversation, text_of
+from lessonbook.formats.core.reader import Found, Reader
+from lessonbook.formats.core.scores import outcome_of, passes
+from lessonbook.formats.core.times import moment, timing
 from lessonbook.records import Experience
 
 

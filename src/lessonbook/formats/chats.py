@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from lessonbook.errors import LogError
-from lessonbook.formats.dialects import is_message
-from lessonbook.formats.documents import Entry
-from lessonbook.formats.fields import (
+from lessonbook.formats.core.dialects import is_message
+from lessonbook.formats.core.documents import Entry
+from lessonbook.formats.core.fields import (
     GROUPS,
     IDS,
     OUTPUTS,
@@ -20,13 +20,13 @@ from lessonbook.formats.fields import (
     plain,
     tokens_in,
 )
-from lessonbook.formats.messages import Conversation, reply_in, text_of
-from lessonbook.formats.reader import Found, Log, Reader
-from lessonbook.formats.scores import LABELS, NOTES, SCORES, VERDICTS, Labels, outcome_of, passes, succeeded
-from lessonbook.formats.series import Series
-from lessonbook.formats.times import moment, seconds, timing
+from lessonbook.formats.core.messages import Conversation, reply_in, text_of
+from lessonbook.formats.core.reader import Found, Log, Reader
+from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, OutcomeLabels, outcome_of, passes, succeeded
+from lessonbook.formats.core.series import Series
+from lessonbook.formats.core.times import moment, seconds, timing
 from lessonbook.records import Experience
-from lessonbook.text.marks import is_no_error
+from lessonbook.text.tool_errors import is_no_error
 
 MESSAGES = (
     *("messages", "traj", "trajectory", "conversation", "conversations", "history", "chat_history", "transcript"),
@@ -55,7 +55,7 @@ class Chats(Reader):
         self._occurrences: Counter[str] = Counter()
         self._sessions: dict[str, str] = {}
         self._highest = 0.0
-        self._labels = Labels()
+        self._labels = OutcomeLabels()
         self._unread: set[str] = set()
         self._unseen = {name for name in (log.fields.group, log.fields.outcome) if name}
         self._unclear_time: str | None = None

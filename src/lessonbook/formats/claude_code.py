@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from lessonbook.errors import LogError
-from lessonbook.formats.documents import Damage, Entry, entries
-from lessonbook.formats.fields import Fields, Named, dig, digest, plain, tokens_in, well_formed
-from lessonbook.formats.reader import Found, Log
-from lessonbook.formats.traces import Traces
-from lessonbook.formats.transcripts import Transcript, typed
+from lessonbook.formats.core.documents import Damage, Entry, entries
+from lessonbook.formats.core.fields import Fields, Named, dig, digest, plain, tokens_in, well_formed
+from lessonbook.formats.core.reader import Found, Log
+from lessonbook.formats.core.traces import Traces
+from lessonbook.formats.core.transcripts import Transcript, typed
 from lessonbook.records import Experience, as_text
 
 _BOOKKEEPING = ("sessionId", "leafUuid", "parentUuid", "messageId")

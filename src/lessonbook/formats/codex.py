@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from lessonbook.formats.documents import Entry
-from lessonbook.formats.fields import Named, dig, tokens_in
-from lessonbook.formats.messages import Conversation, settled, text_of
-from lessonbook.formats.reader import Found, Log
-from lessonbook.formats.transcripts import Transcript, typed
+from lessonbook.formats.core.documents import Entry
+from lessonbook.formats.core.fields import Named, dig, tokens_in
+from lessonbook.formats.core.messages import Conversation, settled, text_of
+from lessonbook.formats.core.reader import Found, Log
+from lessonbook.formats.core.transcripts import Transcript, typed
 
 _TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _ENDINGS = ("exec_command_end", "mcp_tool_call_end", "patch_apply_end")

@@ -6,12 +6,12 @@ from typing import Any
 
 from lessonbook.errors import LogError
 from lessonbook.formats.chats import Chats
-from lessonbook.formats.dialects import is_message
-from lessonbook.formats.documents import Damage, Entry
-from lessonbook.formats.fields import GROUPS, IDS, OUTPUTS, SESSIONS, THREADS, Named, well_formed
-from lessonbook.formats.messages import Conversation, text_of
-from lessonbook.formats.reader import Found, Log, Reader
-from lessonbook.formats.scores import NOTES, SCORES, VERDICTS
+from lessonbook.formats.core.dialects import is_message
+from lessonbook.formats.core.documents import Damage, Entry
+from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, SESSIONS, THREADS, Named, well_formed
+from lessonbook.formats.core.messages import Conversation, text_of
+from lessonbook.formats.core.reader import Found, Log, Reader
+from lessonbook.formats.core.scores import NOTES, SCORES, VERDICTS
 
 _OF_EVENT = frozenset({"id", "uuid", "error", "status", "result", "usage", "input", "duration", "durationms"})
 _OF_RUN = ("outcome", "verdict", "label", "error", *NOTES)

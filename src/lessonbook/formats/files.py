@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from lessonbook.errors import LogError
-from lessonbook.formats.fields import Fields
-from lessonbook.formats.reader import Found, Log
+from lessonbook.formats.core.fields import Fields
+from lessonbook.formats.core.reader import Found, Log
+from lessonbook.formats.core.streams import Stream
+from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.recognise import EXPECTED, read_stream
-from lessonbook.formats.streams import Stream
-from lessonbook.formats.traces import Traces
 from lessonbook.records import Outcome, Skipped
 
 _SUFFIXES = frozenset({"", ".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", ".log", ".txt", ".traj"})

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from lessonbook.formats.fields import Named, parsed, tokens_in
-from lessonbook.formats.messages import tool_reply
-from lessonbook.formats.reader import TraceReader
-from lessonbook.formats.scores import Score
-from lessonbook.formats.spans import Span
-from lessonbook.formats.times import moment
+from lessonbook.formats.core.fields import Named, parsed, tokens_in
+from lessonbook.formats.core.messages import tool_reply
+from lessonbook.formats.core.reader import TraceReader
+from lessonbook.formats.core.scores import Score
+from lessonbook.formats.core.spans import Span
+from lessonbook.formats.core.times import moment
 
 _KINDS: dict[str, Any] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lessonbook.formats.fields import Named, dig, parsed, tokens_in
-from lessonbook.formats.messages import Conversation, reply_in
-from lessonbook.formats.reader import TraceReader
-from lessonbook.formats.scores import Score
-from lessonbook.formats.spans import Span
-from lessonbook.formats.times import moment
+from lessonbook.formats.core.fields import Named, dig, parsed, tokens_in
+from lessonbook.formats.core.messages import Conversation, reply_in
+from lessonbook.formats.core.reader import TraceReader
+from lessonbook.formats.core.scores import Score
+from lessonbook.formats.core.spans import Span
+from lessonbook.formats.core.times import moment
 from lessonbook.records import as_text
-from lessonbook.text.marks import is_no_error
+from lessonbook.text.tool_errors import is_no_error
 
 _KINDS: dict[str, Any] = {"llm": "model", "tool": "tool"}
 _GROUPS = ("reference_example_id", "extra.thread_id", "extra.session_id", "extra.conversation_id")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from lessonbook.formats.documents import Entry
-from lessonbook.formats.fields import Named, tokens_in
-from lessonbook.formats.reader import Found, Reader
+from lessonbook.formats.core.documents import Entry
+from lessonbook.formats.core.fields import Named, tokens_in
+from lessonbook.formats.core.reader import Found, Reader
 from lessonbook.records import Experience
 
 

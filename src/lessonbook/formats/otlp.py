@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lessonbook.formats.dialects import CALL_KEYS, RESULT_KEYS
-from lessonbook.formats.fields import Named, dig, number, parsed, tokens_in, well_formed
-from lessonbook.formats.messages import text_of
-from lessonbook.formats.reader import TraceReader
-from lessonbook.formats.scores import Score
-from lessonbook.formats.spans import Span
-from lessonbook.formats.times import moment
-from lessonbook.formats.traces import Traces
+from lessonbook.formats.core.dialects import CALL_KEYS, RESULT_KEYS
+from lessonbook.formats.core.fields import Named, dig, number, parsed, tokens_in, well_formed
+from lessonbook.formats.core.messages import text_of
+from lessonbook.formats.core.reader import TraceReader
+from lessonbook.formats.core.scores import Score
+from lessonbook.formats.core.spans import Span
+from lessonbook.formats.core.times import moment
+from lessonbook.formats.core.traces import Traces
 from lessonbook.records import Experience, as_text
 
 _SCOPES = ("scopeSpans", "instrumentationLibrarySpans")

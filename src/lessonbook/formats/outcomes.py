@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from lessonbook.errors import LogError
-from lessonbook.formats.documents import Entry
-from lessonbook.formats.fields import IDS, Named
-from lessonbook.formats.reader import Found, Log, Reader
-from lessonbook.formats.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, passes, verdict
+from lessonbook.formats.core.documents import Entry
+from lessonbook.formats.core.fields import IDS, Named
+from lessonbook.formats.core.reader import Found, Log, Reader
+from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, passes, verdict
 from lessonbook.records import Outcome
 
 

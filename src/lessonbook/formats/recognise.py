@@ -9,17 +9,17 @@ from lessonbook.formats.atif import Atif
 from lessonbook.formats.chats import Chats
 from lessonbook.formats.claude_code import ClaudeCode
 from lessonbook.formats.codex import Codex
-from lessonbook.formats.dialects import is_message
-from lessonbook.formats.documents import CHUNK, Damage, Entry, entries
+from lessonbook.formats.core.dialects import is_message
+from lessonbook.formats.core.documents import CHUNK, Damage, Entry, entries
+from lessonbook.formats.core.fields import Named, well_formed
+from lessonbook.formats.core.reader import Found, Log, Reader
+from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.events import Events
-from lessonbook.formats.fields import Named, well_formed
 from lessonbook.formats.langfuse import Langfuse
 from lessonbook.formats.langsmith import LangSmith
 from lessonbook.formats.native import Native
 from lessonbook.formats.otlp import Otlp
 from lessonbook.formats.outcomes import Outcomes
-from lessonbook.formats.reader import Found, Log, Reader
-from lessonbook.formats.streams import Stream
 from lessonbook.formats.tables import header_of, rows
 from lessonbook.records import as_text
 

@@ -8,9 +8,9 @@ from typing import TextIO
 
 from lessonbook.errors import LogError
 from lessonbook.formats.chats import MESSAGES
-from lessonbook.formats.documents import MAX_RECORD, Damage, Entry, check_values
-from lessonbook.formats.fields import GROUPS, IDS, OUTPUTS, TASKS, Fields, plain
-from lessonbook.formats.scores import LABELS, NOTES, SCORES, VERDICTS
+from lessonbook.formats.core.documents import MAX_RECORD, Damage, Entry, check_values
+from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, TASKS, Fields, plain
+from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS
 
 _KNOWN = (*IDS, *GROUPS, *TASKS, *OUTPUTS, *MESSAGES, *VERDICTS, *SCORES, *LABELS, *NOTES, "role", "content", "tool")
 _TITLE_LINES = 20

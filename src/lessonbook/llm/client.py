@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from lessonbook.errors import ModelError, UsageError
 from lessonbook.llm.questions import Failure, Question, Shape, Usage, parse
 from lessonbook.store import Store
-from lessonbook.store.spend import Spend, today
+from lessonbook.store.spend import SpendStore, today
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.words import count_tokens
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-    from lessonbook.llm.connection import Connection, Reply
+    from lessonbook.llm.connection import ModelConnection, Reply
 
 DAILY_TOKENS = 500_000
 SMALLEST_CONTEXT = 4000
@@ -58,7 +58,7 @@ class Client:
         self.daily_tokens = daily_tokens
         self.context_tokens = context_tokens
         self.timeout = timeout
-        self.spend = Spend(store)
+        self.spend = SpendStore(store)
 
     def tokens_left(self) -> int:
         return max(0, self.daily_tokens - self.spend.on(today()))
@@ -128,10 +128,10 @@ class _Batch:
             self.error = error
 
     async def _run(self) -> None:
-        from lessonbook.llm.connection import Connection
+        from lessonbook.llm.connection import ModelConnection
 
         try:
-            connection = Connection(self._client.model, self._client.base_url, self._client.timeout)
+            connection = ModelConnection(self._client.model, self._client.base_url, self._client.timeout)
         except ModelError as error:
             self.answers = [self._failure("unavailable", error)] * len(self._questions)
             return
@@ -146,7 +146,7 @@ class _Batch:
         for worker in workers - running:
             worker.result()
 
-    async def _work(self, connection: "Connection") -> None:
+    async def _work(self, connection: "ModelConnection") -> None:
         for index in self._waiting:
             if len(self._outage) >= OUTAGE:
                 self.answers[index] = self._outage[-1]
@@ -155,7 +155,7 @@ class _Batch:
             is_down = isinstance(answer, Failure) and answer.kind == "unavailable"
             self._outage = [*self._outage, answer] if is_down else []
 
-    async def _answer(self, connection: "Connection", question: Question[Any]) -> Any:
+    async def _answer(self, connection: "ModelConnection", question: Question[Any]) -> Any:
         from lessonbook.llm.connection import ProviderError
 
         for attempt in range(ATTEMPTS):
@@ -177,7 +177,7 @@ class _Batch:
                 question = replace(question, prompt=f"{question.prompt}\n\n{reminder}")
         return failure
 
-    async def _call(self, connection: "Connection", question: Question[Any], insist: bool) -> "Reply | Failure":
+    async def _call(self, connection: "ModelConnection", question: Question[Any], insist: bool) -> "Reply | Failure":
         from lessonbook.llm.connection import ProviderError
 
         client, day = self._client, today()

@@ -24,7 +24,7 @@ from pydantic_ai.output import OutputObjectDefinition
 
 from lessonbook.errors import ModelError
 from lessonbook.llm.questions import Question
-from lessonbook.twins import Detached
+from lessonbook.threads import DaemonExecutor
 
 KEY_VARIABLE = "LESSONBOOK_LLM_KEY"
 THINKING_TOKENS = 4000
@@ -59,7 +59,7 @@ class ProviderError(ModelError):
         self.is_late = isinstance(cause, TimeoutError)
 
 
-class Connection:
+class ModelConnection:
     """The model, for the life of one event loop."""
 
     def __init__(self, model: str | Model, base_url: str | None, timeout: float) -> None:
@@ -92,7 +92,7 @@ class Connection:
         limit = asyncio.timeout(self._timeout)
         try:
             async with limit:
-                with Agent.using_thread_executor(Detached()):  # For a model that is a blocking function.
+                with Agent.using_thread_executor(DaemonExecutor()):  # For a model that is a blocking function.
                     response = await model_request(
                         self._model,
                         [message],

@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lessonbook.defaults import DEFAULT_EMBEDDER
 from lessonbook.errors import ModelError, UsageError
-from lessonbook.forks import reset_in_child
+from lessonbook.forks import on_fork
 from lessonbook.recall import onnx_model
 from lessonbook.text.words import STOP_WORDS
-
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 Vectors = NDArray[np.float32]
 Encode = Callable[[list[str]], Any]
@@ -74,7 +73,7 @@ def load_embedder(spec: "str | os.PathLike[str] | Encode | None") -> "Embedder |
             raise UsageError(f"The embedder folder {name} must hold tokenizer.json and model.onnx or onnx/model.onnx.")
         return _shared(str(Path(name).resolve()))
     if not re.fullmatch(r"\w[\w.-]*(?:/\w[\w.-]*)?", name):
-        raise UsageError(f'The embedder {name!r} is neither a folder nor a model name such as "{DEFAULT_MODEL}".')
+        raise UsageError(f'The embedder {name!r} is neither a folder nor a model name such as "{DEFAULT_EMBEDDER}".')
     return _shared(name)
 
 
@@ -157,7 +156,7 @@ class Embedder:
         self._failures = 0
         self._rest_until = 0.0
         self._start_afresh()
-        reset_in_child(self, Embedder._start_afresh)
+        on_fork(self, in_child=Embedder._start_afresh)
 
     def fingerprint(self, *, wait: bool = False) -> str | None:
         """What tells this model's vectors from another's. `wait` allows the wait for a first download."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from lessonbook.text.clipping import clip
 from lessonbook.text.words import STOP_WORDS, all_words, stem, words
 
 Bag = dict[str, float]
@@ -24,14 +25,14 @@ _has_digit = re.compile("[0-9]").search
 _QUANTITY = re.compile(r"\d{1,3}(?:[.,:/]\d{1,3})?[a-z]{0,2}")
 
 
-def clip(text: str, length: int) -> str:
+def start_and_end(text: str, length: int) -> str:
     """The start and the end of a long text, which is where a request usually stands."""
-    return text if len(text) <= length else f"{text[: length * 2 // 3]} {text[-(length // 3) :]}"
+    return clip(text, length, tail=length // 3, gap=" ")
 
 
 def gist(text: str) -> str:
     """What is embedded of a task: a bounded part, without the ids that vary between tasks of one kind."""
-    text = clip(text, GIST_LENGTH).encode(errors="replace").decode()
+    text = start_and_end(text, GIST_LENGTH).encode(errors="replace").decode()
     without_ids = (
         _ID.sub(lambda found: found[0] if _QUANTITY.fullmatch(found[0]) else " ", text) if _has_digit(text) else text
     )

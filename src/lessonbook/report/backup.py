@@ -11,12 +11,13 @@ from typing import IO
 
 import sqlalchemy as sa
 
-from lessonbook.book import Lessonbook, checked_scope
-from lessonbook.engine import Engine
+from lessonbook.backends import require_local
+from lessonbook.book import Lessonbook
 from lessonbook.errors import LogError, UsageError
-from lessonbook.formats.streams import Stream
-from lessonbook.reflection.census import Census
-from lessonbook.report.files import explained, is_there, replacing
+from lessonbook.files import explained, is_there, replacing
+from lessonbook.formats.core.streams import Stream
+from lessonbook.reflection.counting.counts import Counts
+from lessonbook.settings import checked_scope
 from lessonbook.store import Store
 from lessonbook.store.dump import OPENING, dump, restore
 
@@ -72,12 +73,12 @@ def is_dump(path: Path) -> bool:
 def _renumber(store: Store, conn: sa.Connection, scope: str, numbers: Mapping[int, int]) -> None:
     """The census cannot be counted again instead, since it alone remembers the runs that were trimmed."""
     if state := store.scopes.state(scope, "census"):
-        census = Census(state)
-        census.latest = {
+        counts = Counts(state)
+        counts.latest = {
             subject: {group: numbers[number] for group, number in latest.items() if number in numbers}
-            for subject, latest in census.latest.items()
+            for subject, latest in counts.latest.items()
         }
-        store.scopes.save_state(conn, scope, "census", census.dump())
+        store.scopes.save_state(conn, scope, "census", counts.dump())
 
 
 def _stream(file: IO[bytes]) -> Stream:
@@ -94,7 +95,5 @@ def _lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def _store(book: Lessonbook) -> Store:
-    if not isinstance(book.engine, Engine):
-        raise UsageError("A dump needs the book's own file or postgresql:// URL, not that of its server.")
-    book.courier.flush()
-    return book.engine.store
+    book.recorder.flush()
+    return require_local(book.backend, "A dump").store

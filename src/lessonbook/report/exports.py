@@ -7,10 +7,11 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
+from lessonbook.files import explained, is_there, replacing
 from lessonbook.recall.prompt import render
-from lessonbook.records import DEFAULT_SCOPE, LIVE, LearningPoint
-from lessonbook.report.files import explained, is_there, replacing
+from lessonbook.records import LIVE, LearningPoint
 from lessonbook.report.plain import inert
 
 _NOTICE = "<!-- Written by `lessonbook export`, which replaces whatever stands between these markers. -->"

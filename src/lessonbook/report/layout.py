@@ -1,21 +1,21 @@
 """The few shapes that terminal output is made of. Every string goes through `text`, so none is markup."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import TextIO
 
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, Group, RenderableType
-from rich.segment import Segment
+from rich.console import Console, ConsoleOptions, Group, JustifyMethod, RenderableType
+from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from lessonbook.report.plain import inert
+from lessonbook.text.clipping import on_one_line
 
-WIDEST, LEAST_ROOM, GAP = 110, 24, 2
+WIDEST, MIN_LAST_COLUMN, GAP = 110, 24, 2
 Cell = str | Text
 Rows = list[list[Cell]]
 
@@ -43,85 +43,43 @@ def lines(*parts: Cell) -> Text:
 def section(title: str, *parts: RenderableType, note: str = "") -> RenderableType:
     heading = Text.assemble(text(title, "bold cyan"), text(f"  {note}" if note else "", "dim"))
     body = Group(*(text(part) if isinstance(part, str) else part for part in parts))
-    return Group(Text(), heading, _Indented(body))
+    return Group(Text(), heading, _indented(body))
 
 
 def table(
     rows: Iterable[Sequence[Cell]], headings: Sequence[str] = (), *, right: Sequence[int] = (), spaced: bool = False
 ) -> RenderableType:
     """Short columns, and a last one that wraps. `right` gives the columns of numbers."""
-    return _Table([[text(cell) for cell in row] for row in rows], headings, right, spaced)
+    cells = [[text(cell) for cell in row] for row in rows]
+    wide = Table(
+        box=None, show_header=bool(headings), header_style="dim", padding=(0, GAP, int(spaced), 0), pad_edge=False
+    )
+    count = len(cells[0]) if cells else 0
+    for at in range(count):
+        justify: JustifyMethod = "right" if at in right else "left"
+        wide.add_column(headings[at] if headings else "", justify=justify, overflow="fold", no_wrap=at < count - 1)
+    narrow: list[RenderableType] = []
+    for *short, last in cells:
+        wide.add_row(*short, last)
+        named = zip(headings or [""] * count, short, strict=False)
+        title = " · ".join(f"{heading} {on_one_line(cell.plain)}".strip() for heading, cell in named if cell)
+        narrow += [*([text(title, "bold")] if title else []), _indented(last)]
+    columns = zip(*([map(text, headings)] if headings else []), *cells, strict=False)
+    widths = [max(cell_len(line) for cell in column for line in cell.plain.split("\n")) for column in columns]
+    return _ByWidth(wide, Group(*narrow), sum(widths[:-1]) + GAP * (count - 1) + MIN_LAST_COLUMN)
 
 
 @dataclass(frozen=True)
-class _Indented:
-    body: RenderableType
+class _ByWidth:
+    """Rich would cut the short columns to fit a narrow terminal, and an id must stay whole to be copied."""
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        for line in Segment.split_lines(console.render(self.body, options.update_width(options.max_width - GAP))):
-            yield from (Segment(" " * GAP), *line, Segment.line())
+    wide: RenderableType
+    narrow: RenderableType
+    min_width: int
 
-
-@dataclass(frozen=True)
-class _Table:
-    """Rich's own table measures and pads each cell several times, which takes seconds for thousands of lessons."""
-
-    rows: list[list[Text]]
-    headings: Sequence[str]
-    right: Sequence[int]
-    spaced: bool
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType | Segment]:
-        rows = [[text(heading, "dim") for heading in self.headings]] if self.headings and self.rows else []
-        rows += self.rows
-        widths = [max(map(_width, column)) for column in list(zip(*rows, strict=True))[:-1]]
-        room = options.max_width - sum(widths) - GAP * len(widths)
-        if room < LEAST_ROOM:
-            yield from self._stacked()
-            return
-        for number, (*cells, last) in enumerate(rows):
-            if self.spaced and number:
-                yield Segment.line()
-            columns = [_segments(console, [cell]) for cell in cells]
-            for *short, long in zip_longest(*columns, _segments(console, _wrapped(console, last, room)), fillvalue=()):
-                for place, (line, width) in enumerate(zip(short, widths, strict=True)):
-                    spare = width - sum(cell_len(segment.text) for segment in line)
-                    before = spare if place in self.right else 0
-                    yield from (Segment(" " * before), *line, Segment(" " * (spare - before + GAP)))
-                yield from (*long, Segment.line())
-
-    def _stacked(self) -> Iterator[RenderableType]:
-        """Where columns do not fit, a row's short cells share a line, and its last stands below them."""
-        for *cells, last in self.rows:
-            named = zip(self.headings or [""] * len(cells), cells, strict=False)
-            short = [f"{heading} {' '.join(cell.plain.split())}".strip() for heading, cell in named if cell]
-            yield from [text(" · ".join(short), "bold")] if short else []
-            yield _Indented(last)
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        yield self.wide if options.max_width >= self.min_width else self.narrow
 
 
-def _width(cell: Text) -> int:
-    return max(map(cell_len, cell.plain.split("\n")))
-
-
-def _wrapped(console: Console, cell: Text, room: int) -> Iterable[Text]:
-    """A line feed in the place of a space is quick and moves no style. Rich does wide characters and long words."""
-    if "\t" not in cell.plain:
-        if _width(cell) <= room:
-            return [cell]
-        broken = cell.copy()
-        broken.plain = re.sub(rf"(?=.{{{room + 1}}})(.{{1,{room}}}) |(.+)", _break, cell.plain)
-        if _width(broken) <= room:
-            return [broken]
-    return cell.wrap(console, room)
-
-
-def _break(found: re.Match[str]) -> str:
-    return found[2] or f"{found[1]}\n"
-
-
-def _segments(console: Console, texts: Iterable[Text]) -> list[list[Segment]]:
-    """The lines of these texts, with their styles if anyone will see them."""
-    if not console.is_terminal:
-        return [[Segment(line)] for one in texts for line in one.plain.split("\n")]
-    styled = (Segment.apply_style(one.render(console, "\n"), console.get_style(one.style)) for one in texts)
-    return [line for segments in styled for line in Segment.split_lines(segments)]
+def _indented(body: RenderableType) -> RenderableType:
+    return Padding(body, (0, 0, 0, GAP), expand=False)

@@ -3,6 +3,8 @@
 import json
 import re
 
+from lessonbook.text.clipping import clip, on_one_line
+
 # Control characters other than the tab and the line feed, and those that reorder a line.
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -13,11 +15,8 @@ def inert(text: str) -> str:
 
 
 def one_line(text: str, most: int | None = None) -> str:
-    line = " ".join(text.split())
-    if most is not None and len(line) > most:
-        cut = line.rfind(" ", most * 3 // 4, most)
-        line = line[: most - 1 if cut < 0 else cut].rstrip("… ") + "…"
-    return inert(line)
+    line = on_one_line(text)
+    return inert(line if most is None else clip(line, most, whole_words=True))
 
 
 def json_text(value: object) -> str:

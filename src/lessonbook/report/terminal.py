@@ -1,12 +1,12 @@
 """A reflection as a report for the terminal. It says each thing once, and leaves the long tail to the JSON."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from lessonbook.records import LIVE, Improvement, LearningPoint, PerformanceMetrics, ReflectionResult, ReflectionType
+from lessonbook.records import LIVE, Improvement, LearningPoint, ReflectionResult, ReflectionType
+from lessonbook.reflection.details import EvaluationDetails, FixDetails, LlmDetails, ReflectionDetails
 from lessonbook.report.layout import Rows, lines, section, table, text
 from lessonbook.report.plain import one_line
 from lessonbook.report.views import runs_to_open, status
@@ -14,7 +14,6 @@ from lessonbook.text.plurals import counted
 
 MOST_FAILURES, MOST_LESSONS, MOST_FIXES, MOST_FINDINGS = 6, 6, 5, 5
 _BAR = 24
-_RATES = ("% of runs succeed.", "% of runs hit an error.", "% of runs have no error.")
 _ABOVE = {"weaknesses": "The failures counted above.", "opportunities": "The lessons above."}
 """What stands under a heading when earlier sections have said all of it."""
 _SHOWN_ELSEWHERE = ("failure", "remedy", "lesson", "performance")
@@ -24,27 +23,27 @@ def report(result: ReflectionResult, scope: str = "", *, dry_run: bool = False) 
     return list(_Report(result, dry_run).parts(scope))
 
 
-def _model_use(llm: dict[str, Any]) -> str:
+def _model_use(llm: LlmDetails) -> str:
     """What the model was asked and what that cost, or on a dry run would."""
-    tokens = counted(llm["prompt_tokens"] + llm["completion_tokens"], "token")
-    cost = "" if llm["cost"] is None else f" (${llm['cost']:.4f})"
-    verb = "would take about" if "prompts" in llm else "took"
-    said = f"{llm['model']} {verb} {counted(llm['calls'], 'call')} and {tokens}{cost}."
-    if llm["coverage"] is not None:
-        said += f" The kinds of failure read cover {llm['coverage']:.0%} of failed runs."
-    return said + (f" Still to be read: {counted(llm['pending'], 'run')}." if llm["pending"] else "")
+    tokens = counted(llm.prompt_tokens + llm.completion_tokens, "token")
+    cost = "" if llm.cost is None else f" (${llm.cost:.4f})"
+    verb = "would take about" if llm.prompts is not None else "took"
+    said = f"{llm.model} {verb} {counted(llm.calls, 'call')} and {tokens}{cost}."
+    if llm.coverage is not None:
+        said += f" The kinds of failure read cover {llm.coverage:.0%} of failed runs."
+    return said + (f" Still to be read: {counted(llm.pending, 'run')}." if llm.pending else "")
 
 
 class _Report:
     def __init__(self, result: ReflectionResult, dry_run: bool) -> None:
-        details = result.evaluation.details
+        self._details = details = EvaluationDetails.from_dict(result.evaluation.details)
         self._result, self._dry_run = result, dry_run
         self._has_swot = result.type in (ReflectionType.SELF_EVALUATION, ReflectionType.PERFORMANCE_REVIEW)
-        self._metrics = PerformanceMetrics.model_validate(details.get("metrics", {}))
-        self._counts = self._metrics.custom_metrics
-        self._failures: list[dict[str, Any]] = details.get("failures", [])
-        self._recurring = [row for row in self._failures if row["runs"] > 1]
-        self._numbers = {row["key"]: number for number, row in enumerate(self._recurring[:MOST_FAILURES], 1)}
+        self._metrics = details.metrics
+        self._counts = details.totals
+        self._failures = details.failures
+        self._recurring = [row for row in self._failures if row.runs > 1]
+        self._numbers = {row.key: number for number, row in enumerate(self._recurring[:MOST_FAILURES], 1)}
         self._lessons = sorted(result.learning_points, key=lambda point: (point.status not in LIVE, -point.groups))
 
     def parts(self, scope: str) -> Iterator[RenderableType]:
@@ -59,18 +58,18 @@ class _Report:
         if self._has_swot:
             yield self._swot()
         yield from self._fixes()
-        if llm := self._result.metadata.get("llm"):
-            yield section("Model", _model_use(llm), *[text("It did not finish.", "red")] if llm["errors"] else [])
+        if llm := ReflectionDetails.from_dict(self._result.metadata).llm:
+            yield section("Model", _model_use(llm), *[text("It did not finish.", "red")] if llm.errors else [])
 
     def _headline(self) -> RenderableType:
         metrics, counts = self._metrics, self._counts
         rows: Rows = []
         if metrics.success_rate is not None:
-            said = f"{counts['passed']:,} passed, {counts['failed']:,} failed"
-            said += f", {counts['no_outcome']:,} without an outcome" if counts["no_outcome"] else ""
-            said += f"; a model judged {counts['judged']:,}" if counts["judged"] else ""
+            said = f"{counts.passed:,} passed, {counts.failed:,} failed"
+            said += f", {counts.no_outcome:,} without an outcome" if counts.no_outcome else ""
+            said += f"; a model judged {counts.judged:,}" if counts.judged else ""
             rows.append(["Succeed", _bar(metrics.success_rate, "green"), said])
-        calls = f"{counts['failed_calls']:,} of {counted(counts['tool_calls'], 'tool call')} failed"
+        calls = f"{counts.failed_calls:,} of {counted(counts.tool_calls, 'tool call')} failed"
         rows.append(["Hit an error", _bar(metrics.error_rate, "red"), calls])
         usage = metrics.resource_usage
         logged = [counted(usage["tokens"], "token")] if "tokens" in usage else []
@@ -83,13 +82,13 @@ class _Report:
         if not listed:
             return section("Recurring failures", "No error occurs in more than one run.")
         columns = {"Cost": "cost", "Runs": "runs"}
-        columns |= {"Tasks": "groups"} if any(row["groups"] != row["runs"] for row in listed) else {}
+        columns |= {"Tasks": "groups"} if any(row.groups != row.runs for row in listed) else {}
         columns |= {"Failed": "failed_runs"} if self._metrics.success_rate is not None else {}
         rows: Rows = [
             [
                 str(number),
-                *(f"{row[name]:,.0f}" for name in columns.values()),
-                lines(one_line(f"{row['action']}: {row['error'] or 'no message'}", 76), runs_to_open(row["evidence"])),
+                *(f"{getattr(row, name):,.0f}" for name in columns.values()),
+                lines(one_line(f"{row.action}: {row.error or 'no message'}", 76), runs_to_open(row.evidence)),
             ]
             for number, row in enumerate(listed, 1)
         ]
@@ -125,8 +124,8 @@ class _Report:
         return section("Lessons", table(rows, spaced=True), *_more(len(rest) - pending), *waiting)
 
     def _lesson(self, point: LearningPoint) -> Text:
-        grounds = self._result.evaluation.details.get("grounds", {}).get(point.id)
-        cited = {id for row in self._recurring[:MOST_FAILURES] for id in row["evidence"][:3]}
+        grounds = self._details.grounds.get(point.id)
+        cited = {id for row in self._recurring[:MOST_FAILURES] for id in row.evidence[:3]}
         fresh = sorted(point.evidence, key=cited.__contains__)
         return lines(
             text(one_line(point.lesson), "bold"),
@@ -140,35 +139,27 @@ class _Report:
         for name in ("strengths", "weaknesses", "opportunities", "threats"):
             found = list(dict.fromkeys(getattr(self._result.evaluation, name)))
             new = self._reach() if name == "opportunities" else []
-            new += [line for line in found if not self._is_said(line)]
+            new += [line for line in found if line not in self._details.restates]
             cells = [lines(line, runs_to_open(evidence.get(line, []))) for line in new[:MOST_FINDINGS]]
             rows.append([name.capitalize(), lines(*cells) or (_ABOVE.get(name, found[0]) if found else "None found.")])
         return section("Assessment", table(rows))
 
-    def _is_said(self, line: str) -> bool:
-        """Whether an earlier section has it."""
-        return (
-            any(line.startswith(f"{row['action']} fails ") for row in self._failures)
-            or any(point.lesson in line for point in self._lessons)
-            or line.endswith(_RATES)
-        )
-
     def _reach(self) -> list[str]:
         targets = {key for point in self._lessons if point.status in LIVE for key in point.targets}
-        if calls := sum(row["calls"] for row in self._failures if row["key"] in targets):
-            total = self._counts["failed_calls"]
+        if calls := sum(row.calls for row in self._failures if row.key in targets):
+            total = self._counts.failed_calls
             return [f"The lessons in use aim at {min(calls, total):,} of the {counted(total, 'failed tool call')}."]
         return []
 
     def _fixes(self) -> Iterator[RenderableType]:
         alike: dict[str, list[Improvement]] = {}
         for fix in self._result.improvements:
-            listed = fix.metadata.get("failure") in self._numbers
-            alike.setdefault(fix.description.partition(': "')[0] if listed else fix.description, []).append(fix)
+            about = FixDetails.from_dict(fix.metadata)
+            alike.setdefault(about.title if about.failure in self._numbers else fix.description, []).append(fix)
         rows: Rows = []
         said = set(alike)
         for number, (what, fixes) in enumerate(list(alike.items())[:MOST_FIXES], 1):
-            refers = self._refer([fix.metadata.get("failure") for fix in fixes])
+            refers = self._refer([FixDetails.from_dict(fix.metadata).failure for fix in fixes])
             how = [text(item, "dim") for item in fixes[0].action_items if item not in said]
             said.update(fixes[0].action_items)
             rows.append([str(number), lines(one_line(what, 300) + (f" ({refers})" if refers else ""), *how)])

@@ -14,40 +14,42 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Request
 
-from lessonbook.book import Lessonbook, checked_scope
-from lessonbook.engine import Engine
-from lessonbook.records import DEFAULT_SCOPE, LearningPoint
-from lessonbook.store.tokens import FRESH, Grant, Tokens, hashed, new_secret
+from lessonbook.backends import LocalBackend
+from lessonbook.book import Lessonbook
+from lessonbook.defaults import DEFAULT_SCOPE
+from lessonbook.records import LearningPoint
+from lessonbook.settings import checked_scope
+from lessonbook.store.tokens import FRESH, Principal, TokenStore, hashed, new_secret
 
 COOKIE = "lessonbook_session"
 SESSION_SECONDS = 12 * 3600
-OWNER = Grant(name="admin", role="admin")
+OWNER = Principal(name="admin", role="admin")
 """Whoever has the token that the server was started with."""
 _WRITERS = ("person", "agent")
 
 
-class Keys:
+class Authenticator:
     """Tells the holder of a token or of a session's cookie. Revoking a token ends its sessions."""
 
-    def __init__(self, tokens: Tokens, own: str) -> None:
+    def __init__(self, tokens: TokenStore, own: str) -> None:
         self._tokens = tokens
         self._own = hashed(own)
-        self._recent: dict[str, tuple[Grant, float]] = {}
+        self._recent: dict[str, tuple[Principal, float]] = {}
 
-    def at_hand(self, token: str) -> Grant | None:
+    def at_hand(self, token: str) -> Principal | None:
         """The holder, if that is known without asking the database."""
         if hmac.compare_digest(hash := hashed(token), self._own):
             return OWNER
         grant, until = self._recent.get(hash, (None, 0.0))
         return grant if time.monotonic() < until else None
 
-    def by_token(self, token: str) -> Grant | None:
+    def by_token(self, token: str) -> Principal | None:
         until = time.monotonic() + FRESH
         if (grant := self.at_hand(token)) is None and (grant := self._tokens.find(hashed(token))):
             self._recent[hashed(token)] = grant, until
         return grant
 
-    def by_cookie(self, cookie: str) -> Grant | None:
+    def by_cookie(self, cookie: str) -> Principal | None:
         if (token := self._tokens.session(hashed(cookie))) is None:
             return None
         return OWNER if hmac.compare_digest(token, self._salted(cookie)) else self._tokens.find(token)
@@ -66,7 +68,7 @@ class Keys:
         return hashed(cookie + self._own)
 
 
-def permitted_scope(caller: Grant, scope: str | None) -> str:
+def permitted_scope(caller: Principal, scope: str | None) -> str:
     """The scope that was asked for, or else the token's own. A refusal does not tell whether the scope exists."""
     if scope is None:
         return caller.limited_to or DEFAULT_SCOPE
@@ -75,16 +77,16 @@ def permitted_scope(caller: Grant, scope: str | None) -> str:
     return checked_scope(scope)
 
 
-def visible_scopes(caller: Grant, book: Lessonbook) -> list[str]:
+def visible_scopes(caller: Principal, book: Lessonbook) -> list[str]:
     return [scope for scope in book.scopes() if caller.limited_to in (None, scope)]
 
 
-def require_admin(caller: Grant, to: str = "do this") -> None:
+def require_admin(caller: Principal, to: str = "do this") -> None:
     if caller.role != "admin":
         raise HTTPException(403, f"An agent's token may not {to}. Use a token with the role admin.")
 
 
-def as_seen_by(caller: Grant, lessons: list[LearningPoint]) -> list[LearningPoint]:
+def as_seen_by(caller: Principal, lessons: list[LearningPoint]) -> list[LearningPoint]:
     """An agent gets no task and no id of the runs that a lesson came from."""
     if caller.role == "admin":
         return lessons
@@ -100,17 +102,17 @@ async def _book(request: Request) -> Lessonbook:
     return book
 
 
-async def _engine(request: Request) -> Engine:
-    engine: Engine = request.app.state.book.engine
-    return engine
+async def _backend(request: Request) -> LocalBackend:
+    backend: LocalBackend = request.app.state.backend
+    return backend
 
 
-async def _caller(request: Request) -> Grant:
-    caller: Grant = request.state.caller
+async def _caller(request: Request) -> Principal:
+    caller: Principal = request.state.caller
     return caller
 
 
-async def _admin(request: Request) -> Grant:
+async def _admin(request: Request) -> Principal:
     require_admin(caller := await _caller(request))
     return caller
 
@@ -125,8 +127,8 @@ async def _scope(
 
 
 Book = Annotated[Lessonbook, Depends(_book)]
-LocalEngine = Annotated[Engine, Depends(_engine)]
-Caller = Annotated[Grant, Depends(_caller)]
-Admin = Annotated[Grant, Depends(_admin)]
+Local = Annotated[LocalBackend, Depends(_backend)]
+Caller = Annotated[Principal, Depends(_caller)]
+Admin = Annotated[Principal, Depends(_admin)]
 Scope = Annotated[str, Depends(_scope)]
 """The query's `scope`, once the caller is known to have it."""

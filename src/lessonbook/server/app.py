@@ -12,16 +12,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from lessonbook.backends import require_local
 from lessonbook.book import Lessonbook
-from lessonbook.engine import Engine
 from lessonbook.errors import LessonbookError, UsageError
-from lessonbook.server import api, metrics, pages, sessions
-from lessonbook.server.access import Keys
+from lessonbook.server import api, metrics, pages, sign_in
+from lessonbook.server.access import Authenticator
 from lessonbook.server.collector import Collector
-from lessonbook.server.desk import Desk
-from lessonbook.server.gate import LARGEST_BODY, Gate
+from lessonbook.server.executor import AgentExecutor
+from lessonbook.server.middleware import LARGEST_BODY, AccessMiddleware
 from lessonbook.server.problems import Problem, explain
-from lessonbook.store.tokens import Tokens
+from lessonbook.store.tokens import TokenStore
 
 SWEEP_SECONDS = 15.0
 
@@ -30,8 +30,7 @@ def create_app(
     book: Lessonbook, token: str, *, hosts: Collection[str] = (), largest_body: int = LARGEST_BODY
 ) -> FastAPI:
     """Serves a book, which the caller closes. It answers to localhost, to IP addresses and to the names in `hosts`."""
-    if not isinstance(book.engine, Engine):
-        raise UsageError("A server needs a file or a postgresql:// URL, not the address of another server.")
+    backend = require_local(book.backend, "A server")
     if not token or not token.isascii() or not token.isprintable() or token != token.strip():
         raise UsageError("The server's token must be printable ASCII, with no space at either end.")
     # FastAPI's documentation pages are off, because they load scripts from a CDN.
@@ -44,13 +43,15 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},  # They would carry queries and bad input.
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.book = book
-    app.state.keys = Keys(Tokens(book.engine.store), token)
-    app.state.desk = Desk(book.engine)
-    app.state.collector = Collector(book.engine, book.fault_log)
+    app.state.book, app.state.backend = book, backend
+    app.state.keys = Authenticator(TokenStore(backend.store), token)
+    app.state.executor = AgentExecutor(backend)
+    app.state.collector = Collector(backend)
     app.state.metrics = metrics.Metrics(book)
     app.state.reflections = weakref.WeakValueDictionary()
-    app.add_middleware(Gate, keys=app.state.keys, desk=app.state.desk, hosts=hosts, largest_body=largest_body)
+    app.add_middleware(
+        AccessMiddleware, keys=app.state.keys, executor=app.state.executor, hosts=hosts, largest_body=largest_body
+    )
     app.add_middleware(metrics.Stopwatch, metrics=app.state.metrics)
     for kind in (LessonbookError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _explain)
@@ -58,7 +59,7 @@ def create_app(
     for router in api.ROUTERS:
         app.include_router(router, prefix="/v1", responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}})
     app.include_router(metrics.router)
-    for router in (sessions.router, *pages.ROUTERS):
+    for router in (sign_in.router, *pages.ROUTERS):
         app.include_router(router, include_in_schema=False)
     app.openapi = functools.partial(_with_bearer, app.openapi)  # type: ignore[method-assign]
     return app
@@ -83,7 +84,7 @@ async def _sweep(app: FastAPI) -> None:
         try:
             await asyncio.to_thread(app.state.collector.sweep)
         except Exception as error:  # noqa: BLE001 - the task must outlive any fault.
-            app.state.book.fault_log.note("make runs of quiet traces", error)
+            app.state.backend.faults.note("make runs of quiet traces", error)
         await asyncio.sleep(SWEEP_SECONDS)
 
 

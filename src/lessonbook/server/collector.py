@@ -10,19 +10,18 @@ import orjson
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from lessonbook.engine import Engine
-from lessonbook.engine.faults import Faults
-from lessonbook.engine.sealing import redacted, seal
+from lessonbook.backends import LocalBackend
 from lessonbook.errors import LogError, StoreError
-from lessonbook.formats.fields import well_formed
+from lessonbook.formats.core.fields import well_formed
+from lessonbook.formats.core.scores import Score
+from lessonbook.formats.core.spans import Span
+from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.otlp import parts_of
-from lessonbook.formats.scores import Score
-from lessonbook.formats.series import Shape
-from lessonbook.formats.spans import Span
-from lessonbook.formats.traces import Traces
+from lessonbook.growth import RunOutline
+from lessonbook.recording.serialize import redacted, serialize_run
 from lessonbook.records import Experience, Skipped, digest
-from lessonbook.store import Stored
-from lessonbook.store.spans import Spans
+from lessonbook.store import StoredRun
+from lessonbook.store.spans import SpanStore
 
 QUIET = 60.0
 """Seconds after which a trace is told without its root, which may lie in another service or have died."""
@@ -34,11 +33,11 @@ _SPAN, _SCORE = TypeAdapter(Span), TypeAdapter(Score)
 
 
 class Collector:
-    def __init__(self, engine: Engine, faults: Faults) -> None:
-        self._engine = engine
-        self._store = engine.store
-        self._spans = Spans(engine.store)
-        self._faults = faults
+    def __init__(self, backend: LocalBackend) -> None:
+        self._backend = backend
+        self._store = backend.store
+        self._spans = SpanStore(backend.store)
+        self._faults = backend.faults
 
     def receive(self, scope: str, document: Mapping[str, Any]) -> list[str]:
         """When this returns, the spans are on disk. It gives the reasons why whole traces made no run."""
@@ -81,12 +80,12 @@ class Collector:
             before = self._store.scopes.change(scope)
             yield conn
             changes = self._store.scopes.change(scope) - before
-        self._engine.notice(scope, changes)
+        self._backend.notice(scope, changes)
 
     def _pack(self, part: Span | Score) -> bytes:
         """Only what a run is made of is kept, without its secrets. Other attributes never reach the disk."""
         fields = vars(part)
-        clean = redacted(fields, self._engine.redactor) | {name: fields[name] for name in _IDS if name in fields}
+        clean = redacted(fields, self._backend.redactor) | {name: fields[name] for name in _IDS if name in fields}
         if isinstance(part, Span) and part.group and clean["group"] != part.group:
             clean["group"] = digest(part.group)  # Two secrets must not fall into one group.
         return orjson.dumps(clean)
@@ -118,35 +117,34 @@ class Collector:
             self._spans.told(conn, scope, trace, seq, opening)
         return []
 
-    def _continued(self, conn: sa.Connection, scope: str, run: Experience, opening: str | None) -> Stored | None:
+    def _continued(self, conn: sa.Connection, scope: str, run: Experience, opening: str | None) -> StoredRun | None:
         """With no span around the agent, each request is a trace, and repeats the calls of the one before."""
         if opening is None or not (run.steps or run.turns):
             return None
-        shape = Shape.of(run)
+        outline = RunOutline.of(run)
         rivals = self._store.runs.numbered(scope, self._spans.runs_opening(conn, scope, opening, _RIVALS))
         growing = [stored for stored in rivals if stored.run.success is None]
-        return next((old for old in reversed(growing) if _is_later(run, shape, old.run)), None)
+        return next((old for old in reversed(growing) if _is_later(run, outline, old.run)), None)
 
-    def _save(self, conn: sa.Connection, scope: str, run: Experience, earlier: Stored | None) -> int | None:
+    def _save(self, conn: sa.Connection, scope: str, run: Experience, earlier: StoredRun | None) -> int | None:
         """Returns the run's number, or None if the book had another account of it, which an import reconciles."""
         if earlier is None:
             is_new = not self._store.runs.heads(scope, [run.id])
-            self._engine.recorder.take(scope, [run])
+            self._backend.ingester.import_runs(scope, [run])
             head = self._store.runs.heads(scope, [run.id]).get(run.id)
             return head[0] if head and is_new else None
         if len(run.steps) >= len(earlier.run.steps):
             start = {"id": earlier.run.id, "timestamp": min(run.timestamp, earlier.run.timestamp)}
             self._store.runs.replace(
-                conn, scope, earlier.seq, seal(run.model_copy(update=start), self._engine.redactor)
+                conn, scope, earlier.seq, serialize_run(run.model_copy(update=start), self._backend.redactor)
             )
         return earlier.seq
 
 
-def _is_later(run: Experience, shape: Shape, old: Experience) -> bool:
+def _is_later(run: Experience, outline: RunOutline, old: Experience) -> bool:
     """The last request of a run adds no call, but only the result of the one before."""
-    before = Shape.of(old)
-    answered = _unanswered(old) > _unanswered(run)
-    return shape.continues(before) and (shape != before or answered)
+    before = RunOutline.of(old)
+    return outline.extends(before) or (outline == before and _unanswered(old) > _unanswered(run))
 
 
 def _unanswered(run: Experience) -> int:

@@ -1,9 +1,7 @@
 """Runs the app on a socket."""
 
-import gc
 import signal
 import socket
-import sys
 import threading
 
 import uvicorn
@@ -51,12 +49,4 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
         # Uvicorn raises the signal again when it has stopped, and the default handlers would end the process there.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-    tune()
     server.run([listener])
-
-
-def tune() -> None:
-    """Sets up the interpreter of a process that does nothing but serve."""
-    sys.setswitchinterval(0.0005)  # While a reflection computes, a request waits this long after each query.
-    gc.freeze()  # Or every full collection would walk all that the imports made.
-    gc.set_threshold(20_000)  # Requests leave few cycles, and collecting at the usual pace costs a twentieth.

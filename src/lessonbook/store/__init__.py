@@ -1,16 +1,15 @@
 """One SQLAlchemy Core store for SQLite and PostgreSQL."""
 
-from lessonbook.store import readings, spans, spend, tokens, trials  # noqa: F401 - a new book needs their tables too.
 from lessonbook.store.database import Database
-from lessonbook.store.lessons import Lessons
+from lessonbook.store.digests import DigestStore
+from lessonbook.store.lessons import LessonStore
 from lessonbook.store.migrations import migrate
-from lessonbook.store.reflections import Reflections
-from lessonbook.store.runs import Runs, Sealed, Stored
-from lessonbook.store.scopes import Scopes
-from lessonbook.store.traces import Traces
-from lessonbook.store.vectors import Vectors
+from lessonbook.store.reflections import ReflectionStore
+from lessonbook.store.runs import RunStore, SerializedRun, StoredRun
+from lessonbook.store.scopes import ScopeStore
+from lessonbook.store.vectors import VectorStore
 
-__all__ = ["Sealed", "Store", "Stored"]
+__all__ = ["SerializedRun", "Store", "StoredRun"]
 
 
 class Store(Database):
@@ -23,9 +22,9 @@ class Store(Database):
         except BaseException:
             self.close()
             raise
-        self.scopes = Scopes(self)
-        self.runs = Runs(self, self.scopes)
-        self.traces = Traces(self)
-        self.lessons = Lessons(self, self.scopes)
-        self.vectors = Vectors(self)
-        self.reflections = Reflections(self)
+        self.scopes = ScopeStore(self)
+        self.runs = RunStore(self, self.scopes)
+        self.digests = DigestStore(self)
+        self.lessons = LessonStore(self, self.scopes)
+        self.vectors = VectorStore(self)
+        self.reflections = ReflectionStore(self)

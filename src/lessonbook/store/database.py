@@ -1,26 +1,38 @@
 """Connections and transactions: with sqlite.py, the only code that tells SQLite from PostgreSQL."""
 
-import os
 import sqlite3
 import threading
-import weakref
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from lessonbook.errors import ClosedError, MissingExtraError, RefusedError, StoreError, UsageError
-from lessonbook.store.sqlite import ADVICE, PATIENCE, Query, Row, Sqlite, Statement, Values, code_of
+from lessonbook.forks import on_fork
+from lessonbook.store.sqlite import ADVICE, WRITE_TIMEOUT_S, Query, Row, Sqlite, Statement, Values, code_of
 
-_KEYS_AT_ONCE = 50
+_KEYS_AT_ONCE = 200
+POSTGRES_OPTIONS = {"connect_timeout": 5, "prepare_threshold": None}
+"""No prepared statements: behind PgBouncer in transaction mode, those of different clients would collide."""
 _TOO_LARGE = "54000"
 """PostgreSQL's code for a value that is past one of its limits."""
+
+AnyStatement = TypeVar("AnyStatement", bound=Statement)
+
+
+def per_run(statement: AnyStatement) -> AnyStatement:
+    """Marks a constant statement that every run executes. On SQLite it bypasses SQLAlchemy, so True comes back as 1."""
+    return cast(AnyStatement, statement.execution_options(per_run=True))
+
+
+def _is_per_run(statement: Statement) -> bool:
+    return "per_run" in statement.get_execution_options()
 
 
 class Database:
@@ -37,7 +49,6 @@ class Database:
         self.path = self._driver.path
         self._writing = threading.local()
         self._reading, self._changing = _Access(self.name, "read"), _Access(self.name, "write")
-        _open.add(self)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -46,12 +57,12 @@ class Database:
             yield conn
 
     @contextmanager
-    def write(self, scope: str, patience: float = PATIENCE) -> Iterator[sa.Connection]:
+    def write(self, scope: str, timeout: float = WRITE_TIMEOUT_S) -> Iterator[sa.Connection]:
         """A transaction that is durable when the block ends. One inside another joins it."""
         if conn := getattr(self._writing, "conn", None):
             yield conn
             return
-        with self._changing, self._driver.write(scope, patience) as conn:
+        with self._changing, self._driver.write(scope, timeout) as conn:
             self._writing.conn = conn
             try:
                 yield conn
@@ -59,13 +70,18 @@ class Database:
                 self._writing.conn = None
 
     def run(self, conn: sa.Connection, statement: Statement, *batch: Values) -> list[Row]:
-        """Executes a constant statement with each set of values. Rows are bare tuples, in which True may be 1."""
-        return self._driver.run(conn, statement, batch) if batch else []
+        """Executes a statement with each set of values, and returns the rows as tuples."""
+        if not batch:
+            return []
+        if isinstance(self._driver, Sqlite) and _is_per_run(statement):
+            return self._driver.run_directly(conn, statement, batch)
+        result = conn.execute(statement, batch)
+        return list(result) if result.returns_rows else []
 
     def rows(self, query: Query, **values: object) -> list[Row]:
         """Like `run`, for a read."""
         with self._reading, self._connection() as conn:
-            return self._driver.run(conn, query, [values])
+            return self.run(conn, query, values)
 
     def value(self, query: Query, **values: object) -> Any:
         """The first value of the first row, if there is one."""
@@ -76,8 +92,12 @@ class Database:
         """Those of the rows whose column holds one of the keys."""
         rows: list[Row] = []
         rest = iter(keys)
-        while page := {f"key{at}": key for at, key in enumerate(islice(rest, _KEYS_AT_ONCE))}:
-            rows += self.rows(_narrowed(query, column, len(page)), **values, **page)
+        while page := list(islice(rest, _KEYS_AT_ONCE)):
+            if _is_per_run(query):
+                named = {f"key{at}": key for at, key in enumerate(page)}
+                rows += self.rows(_narrowed(query, column, len(page)), **values, **named)
+            else:
+                rows += self.rows(query.where(column.in_(page)), **values)
         return rows
 
     def insert(self, table: sa.Table) -> sqlite.Insert:
@@ -97,7 +117,6 @@ class Database:
 
     def close(self) -> None:
         self._reading.is_closed = self._changing.is_closed = True
-        _open.discard(self)
         self._driver.close()
 
     def _connection(self) -> AbstractContextManager[sa.Connection]:
@@ -146,27 +165,24 @@ class _Postgres:
         try:
             url = sa.make_url(location).set(drivername="postgresql+psycopg")
             self._engine = sa.create_engine(
-                url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 5}
+                url, pool_pre_ping=True, hide_parameters=True, connect_args=POSTGRES_OPTIONS
             )
         except ImportError as error:
             raise MissingExtraError("PostgreSQL", "postgres") from error
         except (sa.exc.ArgumentError, ValueError):
             raise UsageError("The URL is not of the form postgresql://user:password@host:port/database.") from None
         self.name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+        on_fork(self, in_child=lambda driver: driver._engine.dispose(close=False))
 
     def read(self) -> AbstractContextManager[sa.Connection]:
         return self._engine.connect()
 
     @contextmanager
-    def write(self, scope: str, patience: float) -> Iterator[sa.Connection]:
+    def write(self, scope: str, timeout: float) -> Iterator[sa.Connection]:
         with self._engine.begin() as conn:
-            conn.execute(sa.select(sa.func.set_config("lock_timeout", str(int(patience * 1000)), True)))
+            conn.execute(sa.select(sa.func.set_config("lock_timeout", str(int(timeout * 1000)), True)))
             conn.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(scope.encode()))))
             yield conn
-
-    def run(self, conn: sa.Connection, statement: Statement, batch: Sequence[Values]) -> list[Row]:
-        result = conn.execute(statement, batch)
-        return list(result) if result.returns_rows else []
 
     def insert(self, table: sa.Table) -> sqlite.Insert:
         from sqlalchemy.dialects import postgresql
@@ -178,31 +194,3 @@ class _Postgres:
 
     def close(self) -> None:
         self._engine.dispose()
-
-    def before_fork(self) -> None:
-        """Only the child has anything to do."""
-
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._engine.dispose(close=False)
-
-
-_open: weakref.WeakSet[Database] = weakref.WeakSet()
-_forking = threading.local()
-
-
-def _before_fork() -> None:
-    _forking.drivers = [database._driver for database in sorted(_open, key=id)]
-    for driver in _forking.drivers:
-        driver.before_fork()
-
-
-def _after_fork(in_child: bool) -> None:
-    while _forking.drivers:
-        _forking.drivers.pop().after_fork(in_child)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
-    )

@@ -43,7 +43,8 @@ def dump(database: Database, scope: str | None, counts: Counter[str]) -> Generat
 def restore(database: Database, lines: Iterable[str], rename: str | None, renumber: Renumber) -> Counter[str]:
     """Stores all of a dump or none of it, and counts the rows of each table. `rename` renames its one scope."""
     records = _checked(lines)
-    names = _scopes(next(records)[1], rename)
+    header = next(records)[1]
+    names = _scopes(header, rename)
     with database.write(next(iter(names.values()), "")) as conn:
         for scope in names.values():
             if any(conn.execute(_rows(table, scope).limit(1)).first() for table in _tables().values()):
@@ -60,6 +61,8 @@ def restore(database: Database, lines: Iterable[str], rename: str | None, renumb
             loader.add(record["table"], row, size)
         loader.flush()
         for scope in names.values():
+            for step in MIGRATIONS[header["format"] - 1 :]:
+                step.rows(conn, scope)
             renumber(conn, scope, loader.numbers)
     return loader.counts
 
@@ -156,9 +159,8 @@ def _scopes(header: Row, rename: str | None) -> dict[str, str]:
     version, names, latest = header.get("format"), header.get("scopes"), len(MIGRATIONS) + 1
     if not isinstance(version, int) or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise _damaged("its first line lacks the format or the scopes")
-    if version != latest:
-        fix = "Upgrade Lessonbook." if version > latest else "Restore it with the release that wrote it, then upgrade."
-        raise LogError(f"it has format {version}, and this release reads {latest}. {fix}")
+    if not 1 <= version <= latest:
+        raise LogError(f"it has format {version}, and this release reads 1 to {latest}. Upgrade Lessonbook.")
     if rename is not None and len(names) != 1:
         raise UsageError(f"Only a dump of one scope can be renamed, and this has {len(names)}. Export one scope.")
     return {name: rename or name for name in names}

@@ -6,13 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from lessonbook.errors import NotFoundError
-from lessonbook.pacing import paced
 from lessonbook.records import Change, LearningPoint, new_id, now
-from lessonbook.store.database import Database
+from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import evidence, lessons, metadata, scopes, versions
-from lessonbook.store.scopes import Scopes
+from lessonbook.store.scopes import ScopeStore
 
-_REVISION = sa.select(scopes.c.epoch, scopes.c.revision).where(scopes.c.scope == sa.bindparam("scope"))
+_REVISION = per_run(sa.select(scopes.c.epoch, scopes.c.revision).where(scopes.c.scope == sa.bindparam("scope")))
 _POINTS = sa.select(lessons.c.point).where(lessons.c.scope == sa.bindparam("scope"))
 _CHANGED = _POINTS.where(lessons.c.revision > sa.bindparam("revision")).order_by(lessons.c.revision)
 _ONE = _POINTS.where(lessons.c.id == sa.bindparam("id"))
@@ -24,8 +23,8 @@ _COMPUTED = {"relevance": None, "effectiveness": None, "applications": 0}
 _FROM_SINGLE_RUNS: dict[str, Any] = {"examples": [], "evidence": [], "worked": None}
 
 
-class Lessons:
-    def __init__(self, database: Database, scopes: Scopes) -> None:
+class LessonStore:
+    def __init__(self, database: Database, scopes: ScopeStore) -> None:
         self._db = database
         self._scopes = scopes
         self._upsert = database.upsert(lessons)
@@ -37,6 +36,8 @@ class Lessons:
         old = LearningPoint.model_validate_json(stored) if stored else None
         version = old.version + 1 if old else 1
         point = point.model_copy(update=_COMPUTED | {"id": point.id or new_id()[:10], "version": version})
+        if point.status != "retired":
+            point = point.model_copy(update={"superseded": False, "merged_into": None})
         revision, _ = self._scopes.advance(conn, scope, revision=1)
         values = {
             "scope": scope,
@@ -121,7 +122,7 @@ class Lessons:
             return list(conn.scalars(sa.select(evidence.c.lesson).filter_by(seq=seq)))
 
     def _points(self, query: sa.Select[Any], **values: object) -> list[LearningPoint]:
-        return [LearningPoint.model_validate_json(point) for (point,) in paced(self._db.rows(query, **values))]
+        return [LearningPoint.model_validate_json(point) for (point,) in self._db.rows(query, **values)]
 
 
 def _starts_afresh(old: LearningPoint, new: LearningPoint) -> bool:

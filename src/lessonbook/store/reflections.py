@@ -12,7 +12,7 @@ from lessonbook.store.schema import reflections
 KEPT_WHOLE = 200
 
 
-class Figures(NamedTuple):
+class ReflectionSummary(NamedTuple):
     type: str
     timestamp: float
     score: float
@@ -20,12 +20,12 @@ class Figures(NamedTuple):
     seconds: float
 
 
-class Reflections:
+class ReflectionStore:
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def add(self, conn: sa.Connection, scope: str, result: ReflectionResult) -> None:
-        figures = Figures(
+        figures = ReflectionSummary(
             result.type.value,
             result.timestamp.timestamp(),
             result.performance_score,
@@ -46,11 +46,11 @@ class Reflections:
             results = conn.scalars(query.order_by(reflections.c.number.desc()).limit(limit)).all()
         return [ReflectionResult.model_validate_json(result) for result in results]
 
-    def figures(self, scope: str) -> list[Figures]:
+    def figures(self, scope: str) -> list[ReflectionSummary]:
         """Oldest first."""
-        query = sa.select(*(reflections.c[name] for name in Figures._fields)).filter_by(scope=scope)
+        query = sa.select(*(reflections.c[name] for name in ReflectionSummary._fields)).filter_by(scope=scope)
         with self._db.read() as conn:
-            return [Figures(*row) for row in conn.execute(query.order_by(reflections.c.number))]
+            return [ReflectionSummary(*row) for row in conn.execute(query.order_by(reflections.c.number))]
 
     def erase_citing(self, conn: sa.Connection, scope: str, id: str) -> None:
         """Drops the results that name a run or a lesson, and keeps their figures."""

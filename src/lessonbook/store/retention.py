@@ -6,13 +6,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lessonbook.store.database import Database
-from lessonbook.store.readings import cases
-from lessonbook.store.schema import bodies, runs
+from lessonbook.store.schema import backlog_entries, bodies, runs
 
 _PAGE = 5000
 
 
-class Weighed(NamedTuple):
+class RunSize(NamedTuple):
     seq: int
     id: str
     change: int
@@ -20,20 +19,20 @@ class Weighed(NamedTuple):
     size: int
 
 
-def whole_runs(database: Database, scope: str) -> Iterator[Weighed]:
+def whole_runs(database: Database, scope: str) -> Iterator[RunSize]:
     """The runs that still have their content, the last stored first."""
     query = sa.select(runs.c.seq, runs.c.id, runs.c.change, runs.c.timestamp, sa.func.length(bodies.c.body))
     page_query = query = query.join_from(runs, bodies).where(runs.c.scope == scope).order_by(runs.c.seq.desc())
     while True:
         with database.read() as conn:
-            page = [Weighed(*row) for row in conn.execute(page_query.limit(_PAGE))]
+            page = [RunSize(*row) for row in conn.execute(page_query.limit(_PAGE))]
         if not page:
             return
         yield from page
         page_query = query.where(runs.c.seq < page[-1].seq)
 
 
-def hollow(conn: sa.Connection, numbers: Sequence[int]) -> None:
+def drop_bodies(conn: sa.Connection, numbers: Sequence[int]) -> None:
     conn.execute(bodies.delete().where(bodies.c.seq.in_(numbers)))
-    conn.execute(cases.delete().where(cases.c.seq.in_(numbers)))
+    conn.execute(backlog_entries.delete().where(backlog_entries.c.seq.in_(numbers)))
     conn.execute(runs.update().where(runs.c.seq.in_(numbers)).values(task="", feedback=None))

@@ -9,11 +9,10 @@ import orjson
 import sqlalchemy as sa
 
 from lessonbook.errors import NotFoundError, RefusedError
-from lessonbook.pacing import paced
 from lessonbook.records import Experience, Outcome, RunSummary
-from lessonbook.store.database import Database
+from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import bodies, runs
-from lessonbook.store.scopes import Scopes
+from lessonbook.store.scopes import ScopeStore
 from lessonbook.store.sqlite import Query, Row
 
 PAGE = 200
@@ -25,7 +24,7 @@ _WHOLE = sa.select(runs.c.seq, runs.c.change, runs.c.id, runs.c.timestamp, runs.
     runs, bodies
 )
 _IN_SCOPE = runs.c.scope == sa.bindparam("scope")
-_HEADS = sa.select(runs.c.id, runs.c.seq, runs.c.fingerprint).where(_IN_SCOPE)
+_HEADS = per_run(sa.select(runs.c.id, runs.c.seq, runs.c.fingerprint).where(_IN_SCOPE))
 _BY_ID = _WHOLE.where(_IN_SCOPE, runs.c.id == sa.bindparam("id"))
 _BY_NUMBER = _WHOLE.where(runs.c.scope.concat("") == sa.bindparam("scope")).order_by(runs.c.seq)
 """Given the bare column, SQLite would walk the index of the whole scope rather than use the run's number."""
@@ -37,11 +36,11 @@ _REVISED = (
     .order_by(runs.c.change)
 )
 _UPDATE = runs.update().where(runs.c.seq == sa.bindparam("number"))
-_ADD_RUN = runs.insert().returning(runs.c.seq, runs.c.id)
-_ADD_BODY = bodies.insert()
+_ADD_RUN = per_run(runs.insert().returning(runs.c.seq, runs.c.id))
+_ADD_BODY = per_run(bodies.insert())
 
 
-class Sealed(NamedTuple):
+class SerializedRun(NamedTuple):
     """A run without its secrets, ready to store. The body holds all but its id and time."""
 
     run: Experience
@@ -49,7 +48,7 @@ class Sealed(NamedTuple):
     fingerprint: str
 
 
-class Stored(NamedTuple):
+class StoredRun(NamedTuple):
     """A run, its number in the book, and its place in the scope's feed of new runs and outcomes."""
 
     seq: int
@@ -57,28 +56,30 @@ class Stored(NamedTuple):
     run: Experience
 
 
-class Runs:
-    def __init__(self, database: Database, scopes: Scopes) -> None:
+class RunStore:
+    def __init__(self, database: Database, scopes: ScopeStore) -> None:
         self._db = database
         self._scopes = scopes
 
-    def add(self, conn: sa.Connection, scope: str, batch: Sequence[Sealed]) -> list[int]:
+    def add(self, conn: sa.Connection, scope: str, batch: Sequence[SerializedRun]) -> list[int]:
         """Stores runs whose ids are new, and returns their numbers."""
         _, last = self._scopes.advance(conn, scope, change=len(batch))
-        rows = [_row(scope, sealed, change, {}) for change, sealed in enumerate(batch, last - len(batch) + 1)]
+        rows = [_row(scope, serialized, change, {}) for change, serialized in enumerate(batch, last - len(batch) + 1)]
         numbers = {id: seq for seq, id in self._db.run(conn, _ADD_RUN, *rows)}
-        self._db.run(conn, _ADD_BODY, *({"seq": numbers[sealed.run.id], "body": sealed.body} for sealed in batch))
-        return [numbers[sealed.run.id] for sealed in batch]
+        self._db.run(
+            conn, _ADD_BODY, *({"seq": numbers[serialized.run.id], "body": serialized.body} for serialized in batch)
+        )
+        return [numbers[serialized.run.id] for serialized in batch]
 
-    def replace(self, conn: sa.Connection, scope: str, seq: int, sealed: Sealed) -> Experience:
+    def replace(self, conn: sa.Connection, scope: str, seq: int, serialized: SerializedRun) -> Experience:
         """Stores a longer account of a run, and returns it with the feedback given meanwhile, which stays in force."""
         _, change = self._scopes.advance(conn, scope, change=1)
-        run = sealed.run.model_copy(update=_revised(feedback := self._feedback(seq)))
-        self._update(conn, seq, **_row(scope, sealed._replace(run=run), change, feedback))
-        conn.execute(bodies.update().where(bodies.c.seq == seq).values(body=sealed.body))
+        run = serialized.run.model_copy(update=_revised(feedback := self._feedback(seq)))
+        self._update(conn, seq, **_row(scope, serialized._replace(run=run), change, feedback))
+        conn.execute(bodies.update().where(bodies.c.seq == seq).values(body=serialized.body))
         return run
 
-    def revise(self, conn: sa.Connection, scope: str, stored: Stored, outcome: Outcome) -> Experience | None:
+    def revise(self, conn: sa.Connection, scope: str, stored: StoredRun, outcome: Outcome) -> Experience | None:
         """Applies an outcome. Returns the revised run, or None if the outcome changes nothing."""
         fields = _news(stored.run, outcome)
         if not fields:
@@ -123,40 +124,40 @@ class Runs:
     def existing(self, numbers: Collection[int]) -> set[int]:
         return {seq for (seq,) in self._db.among(_NUMBERS, runs.c.seq, numbers)}
 
-    def find(self, scope: str, id: str) -> Stored | None:
+    def find(self, scope: str, id: str) -> StoredRun | None:
         return next(map(_stored, self._db.rows(_BY_ID, scope=scope, id=id)), None)
 
-    def get(self, scope: str, id: str) -> Stored:
+    def get(self, scope: str, id: str) -> StoredRun:
         if stored := self.find(scope, id):
             return stored
         if self.heads(scope, [id]):
             raise NotFoundError(f"The run {id!r} has been trimmed: only its counts are left.")
         raise NotFoundError(f"The scope {scope!r} has no run {id!r}.")
 
-    def numbered(self, scope: str, numbers: Collection[int]) -> Iterator[Stored]:
+    def numbered(self, scope: str, numbers: Collection[int]) -> Iterator[StoredRun]:
         """Those of these runs that still exist, oldest first."""
         ordered = sorted(numbers)
         for start in range(0, len(ordered), PAGE):
             page = self._db.among(_BY_NUMBER, runs.c.seq, ordered[start : start + PAGE], scope=scope)
-            yield from map(_stored, paced(page))
+            yield from map(_stored, page)
 
-    def changed_since(self, scope: str, change: int) -> Iterator[Stored]:
+    def changed_since(self, scope: str, change: int) -> Iterator[StoredRun]:
         """The runs that were stored, or got an outcome or a note, after this change, in that order."""
         query = _WHOLE.where(runs.c.scope == scope).order_by(runs.c.change).limit(PAGE)
         while page := self._rows(query.where(runs.c.change > change)):
-            yield from map(_stored, paced(page))  # One at a time, which stays in the processor's cache.
+            yield from map(_stored, page)  # One at a time, which stays in the processor's cache.
             _, change, *_ = page[-1]
 
-    def after(self, scope: str, seq: int = 0, limit: int = PAGE) -> list[Stored]:
+    def after(self, scope: str, seq: int = 0, limit: int = PAGE) -> list[StoredRun]:
         """A page of runs in the order that they were stored."""
         return self._load(_WHOLE.where(runs.c.scope == scope, runs.c.seq > seq).order_by(runs.c.seq).limit(limit))
 
-    def latest(self, scope: str, limit: int, *, success: bool | None = None) -> list[Stored]:
+    def latest(self, scope: str, limit: int, *, success: bool | None = None) -> list[StoredRun]:
         """The newest runs, newest first; with `success`, only those with that outcome."""
         query = _WHOLE.where(runs.c.scope == scope).order_by(runs.c.seq.desc()).limit(limit)
         return self._load(query if success is None else query.where(runs.c.success == success))
 
-    def noted_since(self, scope: str, change: int) -> list[Stored]:
+    def noted_since(self, scope: str, change: int) -> list[StoredRun]:
         """Of the runs that are new or revised since this change, the latest that have a note."""
         revised = self._db.rows(_REVISED, scope=scope, change=change)
         numbers = [seq for seq, feedback in revised if orjson.loads(feedback).keys() & {"notes", _NOTED}]
@@ -182,19 +183,19 @@ class Runs:
     def _update(self, conn: sa.Connection, seq: int, **values: object) -> None:
         self._db.run(conn, _UPDATE, {"number": seq, **values})
 
-    def _load(self, query: Query) -> list[Stored]:
-        return list(map(_stored, paced(self._rows(query))))
+    def _load(self, query: Query) -> list[StoredRun]:
+        return list(map(_stored, self._rows(query)))
 
     def _rows(self, query: Query) -> Sequence[Row]:
         with self._db.read() as conn:
             return conn.execute(query).all()
 
 
-def _stored(row: Row) -> Stored:
+def _stored(row: Row) -> StoredRun:
     seq, change, id, timestamp, feedback, body = row
     try:
         fields = orjson.loads(body) | _revised(orjson.loads(feedback or b"{}"))
-        return Stored(seq, change, Experience(id=id, timestamp=datetime.fromtimestamp(timestamp, UTC), **fields))
+        return StoredRun(seq, change, Experience(id=id, timestamp=datetime.fromtimestamp(timestamp, UTC), **fields))
     except (ValueError, TypeError):
         raise RefusedError(f"The stored run {id!r} is damaged. Restore a backup, or forget that run.") from None
 
@@ -212,14 +213,14 @@ def _revised(feedback: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in feedback.items() if name not in (_LOGGED, _NOTED)}
 
 
-def _row(scope: str, sealed: Sealed, change: int, feedback: dict[str, Any]) -> dict[str, Any]:
-    run = sealed.run
+def _row(scope: str, serialized: SerializedRun, change: int, feedback: dict[str, Any]) -> dict[str, Any]:
+    run = serialized.run
     feedback = feedback | {_NOTED: True} if run.notes else feedback
     return {
         "scope": scope,
         "id": run.id,
         "change": change,
-        "fingerprint": sealed.fingerprint,
+        "fingerprint": serialized.fingerprint,
         "task": run.task[:200].replace("\0", " "),
         "timestamp": run.timestamp.timestamp(),
         "steps": len(run.steps),

@@ -6,6 +6,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     Integer,
     LargeBinary,
@@ -63,7 +64,7 @@ runs = Table(
 
 bodies = Table("bodies", metadata, run_key(), Column("body", LargeBinary, nullable=False))
 
-traces = Table(
+run_digests = Table(
     "traces",
     metadata,
     run_key(),
@@ -148,5 +149,132 @@ leases = Table(
     metadata,
     scope_key(),
     Column("owner", Text, nullable=False),
+    Column("until", Double, nullable=False),
+)
+
+backlog_entries = Table(
+    "cases",
+    metadata,
+    run_key(),
+    Column("scope", Text, nullable=False),
+    Column("change", BigInteger, nullable=False),
+    Column("group_key", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Column("notes", Integer, nullable=False),
+    Column("waiting", Boolean, nullable=False),
+    Column("read_at", Double),
+    Column("attempts", Integer, nullable=False),
+    Index("cases_by_change", "scope", "change"),
+    Index("cases_by_kind", "scope", "kind", "group_key"),
+    Index("cases_waiting", "scope", "waiting", "kind"),
+)
+
+# A row for each run that is cited, so that a remark goes when the last of them is forgotten.
+remarks = Table(
+    "remarks",
+    metadata,
+    run_key(),
+    Column("id", Text, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("topic", Text, primary_key=True),
+    Column("lesson", Text, nullable=False),  # Erasing the lesson erases the remark.
+    Column("remark", Text, nullable=False),
+    Index("remarks_by_topic", "scope", "topic"),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    scope_key(),
+    Column("lesson", Text, primary_key=True),
+    Column("wording", Integer, nullable=False),
+    Column("chance", Double, nullable=False),
+    Column("applied", BigInteger, nullable=False),
+    Column("succeeded", BigInteger, nullable=False),
+    Column("effectiveness", Double, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+)
+
+prompts = Table(
+    "prompts",
+    metadata,
+    run_key(),
+    Column("scope", Text, nullable=False, index=True),
+    Column("tokens", Integer, nullable=False),
+    *(Column(name, Double) for name in ("score", "variance", "spread")),
+)
+
+exposures = Table(
+    "exposures",
+    metadata,
+    run_key(),
+    Column("lesson", Text, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("probability", Double, nullable=False),
+    Column("shown", Boolean, nullable=False),
+    Column("wording", Integer),
+    Column("unit", Text),
+    Column("round", Integer, nullable=False),
+    Column("success", Boolean),
+    Column("counted", Boolean, nullable=False),
+    Column("expected_success", Double, nullable=False),
+    Column("expected_lift", Double, nullable=False),
+    Column("avoided", Boolean),
+    Column("expected_avoided", Double, nullable=False),
+    Column("tick", BigInteger),
+    Column("average", Double),
+    Index("exposures_by_unit", "scope", "lesson", "unit", "wording", "counted"),
+)
+
+live_traces = Table(
+    "live_traces",
+    metadata,
+    scope_key(),
+    Column("trace", Text, primary_key=True),
+    Column("seq", Serial, ForeignKey("runs.seq", ondelete="CASCADE"), index=True),
+    Column("opening", Text),  # A digest of the task, if the trace is a single request to a model.
+    Column("rooted", Boolean, nullable=False),
+    Column("told", Boolean, nullable=False),  # Whether its run has all of its spans.
+    Column("heard", Double, nullable=False),
+    Index("live_traces_by_age", "told", "heard"),
+    Index("live_traces_by_opening", "scope", "opening", "heard"),
+)
+
+spans = Table(
+    "spans",
+    metadata,
+    scope_key(),
+    Column("trace", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+    ForeignKeyConstraint(["scope", "trace"], [live_traces.c.scope, live_traces.c.trace], ondelete="CASCADE"),
+)
+
+# It has no scope: it holds nothing of anyone's, and forgetting must not refill the day's allowance.
+spend = Table(
+    "spend",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("tokens", BigInteger, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("role", Text, nullable=False),
+    Column("limited_to", Text),  # Not named `scope`, since erasing a scope leaves its tokens valid.
+    Column("created", Double, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("token", Text, nullable=False),
     Column("until", Double, nullable=False),
 )

@@ -5,21 +5,24 @@ import time
 import sqlalchemy as sa
 
 from lessonbook.records import new_id
-from lessonbook.store.database import Database
+from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import leases, metadata, runs, scopes, states
 
 _CHANGE = sa.select(scopes.c.change).where(scopes.c.scope == sa.bindparam("scope"))
-_STATE = sa.select(states.c.value).where(states.c.scope == sa.bindparam("scope"), states.c.name == sa.bindparam("name"))
+_STATE = per_run(
+    sa.select(states.c.value).where(states.c.scope == sa.bindparam("scope"), states.c.name == sa.bindparam("name"))
+)
 
 
-class Scopes:
+class ScopeStore:
     def __init__(self, database: Database) -> None:
         self._db = database
         insert = database.insert(scopes)
-        self._advance = insert.on_conflict_do_update(
+        advance = insert.on_conflict_do_update(
             index_elements=[scopes.c.scope],
             set_={name: scopes.c[name] + insert.excluded[name] for name in ("revision", "change")},
-        ).returning(scopes.c.revision, scopes.c.change)
+        )
+        self._advance = per_run(advance.returning(scopes.c.revision, scopes.c.change))
 
     def names(self) -> list[str]:
         with self._db.read() as conn:
@@ -41,6 +44,13 @@ class Scopes:
         with self._db.read() as conn:
             rows = conn.execute(sa.select(scopes.c.scope, scopes.c.change, states.c.value).select_from(joined))
             return [(scope, change, value) for scope, change, value in rows]
+
+    def last_forgetting(self, scope: str) -> bytes | None:
+        """A mark that changes whenever a run of the scope is forgotten."""
+        return self.state(scope, "forgotten")
+
+    def note_forgetting(self, conn: sa.Connection, scope: str) -> None:
+        self.save_state(conn, scope, "forgotten", new_id().encode())
 
     def state(self, scope: str, name: str) -> bytes | None:
         value: bytes | None = self._db.value(_STATE, scope=scope, name=name)

@@ -9,31 +9,7 @@ import sqlalchemy as sa
 
 from lessonbook.records import digest
 from lessonbook.store.database import Database
-from lessonbook.store.schema import Serial, metadata, scope_key
-
-live_traces = sa.Table(
-    "live_traces",
-    metadata,
-    scope_key(),
-    sa.Column("trace", sa.Text, primary_key=True),
-    sa.Column("seq", Serial, sa.ForeignKey("runs.seq", ondelete="CASCADE"), index=True),
-    sa.Column("opening", sa.Text),  # A digest of the task, if the trace is a single request to a model.
-    sa.Column("rooted", sa.Boolean, nullable=False),
-    sa.Column("told", sa.Boolean, nullable=False),  # Whether its run has all of its spans.
-    sa.Column("heard", sa.Double, nullable=False),
-    sa.Index("live_traces_by_age", "told", "heard"),
-    sa.Index("live_traces_by_opening", "scope", "opening", "heard"),
-)
-
-spans = sa.Table(
-    "spans",
-    metadata,
-    scope_key(),
-    sa.Column("trace", sa.Text, primary_key=True),
-    sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("body", sa.LargeBinary, nullable=False),
-    sa.ForeignKeyConstraint(["scope", "trace"], [live_traces.c.scope, live_traces.c.trace], ondelete="CASCADE"),
-)
+from lessonbook.store.schema import live_traces, spans
 
 
 def _of_trace(table: sa.Table) -> sa.ColumnElement[bool]:
@@ -47,14 +23,14 @@ _ADD_TRACE, _ADD_SPAN = live_traces.insert(), spans.insert()
 _REVISE = live_traces.update().where(_of_trace(live_traces))
 
 
-class Untold(NamedTuple):
+class PendingTrace(NamedTuple):
     """The spans of a trace, and the number of the run that was made of fewer of them."""
 
     bodies: list[bytes]
     seq: int | None
 
 
-class Spans:
+class SpanStore:
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -71,11 +47,11 @@ class Spans:
             )
         return rooted
 
-    def untold(self, conn: sa.Connection, scope: str, trace: str) -> Untold | None:
+    def untold(self, conn: sa.Connection, scope: str, trace: str) -> PendingTrace | None:
         where = {"in_scope": scope, "of_trace": trace}
         for _, told, seq in self._db.run(conn, _STANDING, where):
             if not told:
-                return Untold([zlib.decompress(body) for (body,) in self._db.run(conn, _BODIES, where)], seq)
+                return PendingTrace([zlib.decompress(body) for (body,) in self._db.run(conn, _BODIES, where)], seq)
         return None
 
     def told(self, conn: sa.Connection, scope: str, trace: str, seq: int | None, opening: str | None) -> None:

@@ -4,22 +4,14 @@ import sqlalchemy as sa
 
 from lessonbook.records import now
 from lessonbook.store.database import Database
-from lessonbook.store.schema import metadata
-
-# It has no scope: it holds nothing of anyone's, and forgetting must not refill the day's allowance.
-spend = sa.Table(
-    "spend",
-    metadata,
-    sa.Column("day", sa.Text, primary_key=True),
-    sa.Column("tokens", sa.BigInteger, nullable=False),
-)
+from lessonbook.store.schema import spend
 
 
 def today() -> str:
     return now().date().isoformat()
 
 
-class Spend:
+class SpendStore:
     def __init__(self, database: Database) -> None:
         self._db = database
 

@@ -14,11 +14,12 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from lessonbook.errors import StoreError, UsageError
+from lessonbook.forks import on_fork
 
 MEMORY = ":memory:"
-PATIENCE = 60.0
+WRITE_TIMEOUT_S = 60.0
 """Seconds that a write waits for other writers, unless told otherwise."""
-READING_PATIENCE = 10.0
+READ_TIMEOUT_S = 10.0
 """A read waits only for recovery after a crash, or for a program that has locked the whole file."""
 _TURN_MILLISECONDS = 50
 
@@ -46,7 +47,7 @@ def code_of(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-class _Lane:
+class _SharedConnection:
     """One SQLite connection that threads take turns on."""
 
     def __init__(self, path: Path | None) -> None:
@@ -58,8 +59,8 @@ class _Lane:
         self._inode = 0
 
     @contextmanager
-    def take(self, patience: float = PATIENCE) -> Iterator[sa.Connection]:
-        if not self.lock.acquire(timeout=patience):
+    def take(self, timeout: float = WRITE_TIMEOUT_S) -> Iterator[sa.Connection]:
+        if not self.lock.acquire(timeout=timeout):
             raise sqlite3.OperationalError("database is locked")
         try:
             if self._frozen and self._frozen != _frozen_state(self._path):
@@ -89,7 +90,7 @@ class _Lane:
         self._frozen, self._inode = _frozen_state(self._path), self._path.stat().st_ino if self._path else 0
         # Reading in WAL mode makes files beside the book, unless SQLite is told that it does not change.
         name = f"{self._path.as_uri()}?immutable=1" if self._path and self._frozen else self._path or MEMORY
-        raw = sqlite3.connect(name, READING_PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
+        raw = sqlite3.connect(name, timeout=READ_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
         raw.executescript("PRAGMA foreign_keys=ON; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
         return raw
 
@@ -117,17 +118,18 @@ class Sqlite:
         if self.path and self.path.is_dir():
             raise StoreError(f"{location} is a folder. A book is a file, such as {Path(location, 'book.db')}.")
         self.name = location
-        self._writer = _Lane(self.path)
-        self._reader = _Lane(self.path) if self.path else self._writer
+        self._writer = _SharedConnection(self.path)
+        self._reader = _SharedConnection(self.path) if self.path else self._writer
         self._closed = False
+        on_fork(self, before=Sqlite._before_fork, in_parent=Sqlite._after_fork, in_child=Sqlite._after_fork)
 
     def read(self) -> AbstractContextManager[sa.Connection]:
         return self._reader.take()
 
     @contextmanager
-    def write(self, scope: str, patience: float) -> Iterator[sa.Connection]:
+    def write(self, scope: str, timeout: float) -> Iterator[sa.Connection]:
         # It waits in short turns, so that a thread which waits for a locked book holds up no close and no fork.
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not self._closed:
             with self._writer.take(max(deadline - time.monotonic(), _TURN_MILLISECONDS / 1000)) as conn:
                 if raw := self._begin(conn, deadline):
@@ -156,8 +158,8 @@ class Sqlite:
             return None
         return raw  # type: ignore[no-any-return]
 
-    def run(self, conn: sa.Connection, statement: Statement, batch: Sequence[Values]) -> list[Row]:
-        # SQLAlchemy's own way to execute takes ten times as long as SQLite needs for a small statement.
+    def run_directly(self, conn: sa.Connection, statement: Statement, batch: Sequence[Values]) -> list[Row]:
+        """Executes on SQLite's own cursor. For a small statement, SQLAlchemy takes ten times as long as SQLite."""
         sql, own = _compiled(statement, tuple(batch[0]))
         raw: Any = conn.connection.dbapi_connection
         return [row for values in batch for row in raw.execute(sql, {**own, **values})]
@@ -168,7 +170,7 @@ class Sqlite:
     def scrub(self) -> None:
         with self._writer.take() as conn:
             conn.info["writes"] = False
-            conn.exec_driver_sql(f"PRAGMA busy_timeout={int(PATIENCE * 1000)}").all()
+            conn.exec_driver_sql(f"PRAGMA busy_timeout={int(WRITE_TIMEOUT_S * 1000)}").all()
             conn.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
 
     def close(self) -> None:
@@ -176,13 +178,13 @@ class Sqlite:
         self._writer.close()
         self._reader.close()
 
-    def before_fork(self) -> None:
+    def _before_fork(self) -> None:
         # A child that inherits an open connection believes in locks that it does not hold, and corrupts the file.
-        for lane in (self._writer, self._reader):
-            lane.lock.acquire()
+        for shared in (self._writer, self._reader):
+            shared.lock.acquire()
             if self.path:
-                lane.close()
+                shared.close()
 
-    def after_fork(self, in_child: bool) -> None:
+    def _after_fork(self) -> None:
         self._reader.lock.release()
         self._writer.lock.release()

@@ -10,35 +10,17 @@ import sqlalchemy as sa
 from lessonbook.errors import NotFoundError, UsageError
 from lessonbook.records import Moment, Record
 from lessonbook.store.database import Database
-from lessonbook.store.schema import metadata
+from lessonbook.store.schema import sessions, tokens
 
 Role = Literal["admin", "agent"]
 FRESH = 0.25
 """Seconds for which a server may rely on a token that it has looked up."""
 
-tokens = sa.Table(
-    "tokens",
-    metadata,
-    sa.Column("hash", sa.Text, primary_key=True),
-    sa.Column("name", sa.Text, nullable=False, unique=True),
-    sa.Column("role", sa.Text, nullable=False),
-    sa.Column("limited_to", sa.Text),  # Not named `scope`, since erasing a scope leaves its tokens valid.
-    sa.Column("created", sa.Double, nullable=False),
-)
-
-sessions = sa.Table(
-    "sessions",
-    metadata,
-    sa.Column("hash", sa.Text, primary_key=True),
-    sa.Column("token", sa.Text, nullable=False),
-    sa.Column("until", sa.Double, nullable=False),
-)
-
 _GRANTS = sa.select(tokens.c.name, tokens.c.role, tokens.c.limited_to, tokens.c.created)
 _BY_HASH = _GRANTS.where(tokens.c.hash == sa.bindparam("hash"))
 
 
-class Grant(Record):
+class Principal(Record):
     """What a token allows. Its name goes into the history of the lessons that it changes."""
 
     name: str
@@ -56,7 +38,7 @@ def hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-class Tokens:
+class TokenStore:
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -72,14 +54,14 @@ class Tokens:
             conn.execute(tokens.insert(), row)
         return secret
 
-    def all(self) -> list[Grant]:
+    def all(self) -> list[Principal]:
         with self._db.read() as conn:
-            return [Grant(**row) for row in conn.execute(_GRANTS.order_by(tokens.c.name)).mappings()]
+            return [Principal(**row) for row in conn.execute(_GRANTS.order_by(tokens.c.name)).mappings()]
 
-    def find(self, hash: str) -> Grant | None:
+    def find(self, hash: str) -> Principal | None:
         with self._db.read() as conn:
             rows = conn.execute(_BY_HASH, {"hash": hash}).mappings().all()
-        return Grant(**rows[0]) if rows else None
+        return Principal(**rows[0]) if rows else None
 
     def revoke(self, name: str) -> None:
         """When this returns, no server takes the token."""

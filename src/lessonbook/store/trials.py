@@ -5,60 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
 
-from lessonbook.store.database import Database
-from lessonbook.store.schema import lessons, metadata, run_key, scope_key
-
-trials = Table(
-    "trials",
-    metadata,
-    scope_key(),
-    Column("lesson", Text, primary_key=True),
-    Column("wording", Integer, nullable=False),
-    Column("chance", Double, nullable=False),
-    Column("applied", BigInteger, nullable=False),
-    Column("succeeded", BigInteger, nullable=False),
-    Column("effectiveness", Double, nullable=False),
-    Column("state", LargeBinary, nullable=False),
-)
-
-prompts = Table(
-    "prompts",
-    metadata,
-    run_key(),
-    Column("scope", Text, nullable=False, index=True),
-    Column("tokens", Integer, nullable=False),
-    *(Column(name, Double) for name in ("score", "variance", "spread")),
-)
-
-exposures = Table(
-    "exposures",
-    metadata,
-    run_key(),
-    Column("lesson", Text, primary_key=True),
-    Column("scope", Text, nullable=False),
-    Column("position", Integer, nullable=False),
-    Column("version", Integer, nullable=False),
-    Column("probability", Double, nullable=False),
-    Column("shown", Boolean, nullable=False),
-    Column("wording", Integer),
-    Column("unit", Text),
-    Column("round", Integer, nullable=False),
-    Column("success", Boolean),
-    Column("counted", Boolean, nullable=False),
-    Column("expected_success", Double, nullable=False),
-    Column("expected_lift", Double, nullable=False),
-    Column("avoided", Boolean),
-    Column("expected_avoided", Double, nullable=False),
-    Column("tick", BigInteger),
-    Column("average", Double),
-    Index("exposures_by_unit", "scope", "lesson", "unit", "wording", "counted"),
-)
+from lessonbook.store.database import Database, per_run
+from lessonbook.store.schema import exposures, lessons, prompts, trials
 
 
 @dataclass(slots=True)
-class Entry:
+class ExposureRow:
     """A row of `exposures`: one lesson in one run, with all that is needed to take it out of the sums again."""
 
     seq: int
@@ -86,7 +39,7 @@ class Entry:
     average: float | None = None
 
 
-class Part(NamedTuple):
+class RunContribution(NamedTuple):
     """What one run adds to the lift of the whole book. Nothing, if it was not randomised or has no outcome."""
 
     score: float | None = None
@@ -94,7 +47,7 @@ class Part(NamedTuple):
     spread: float | None = None
 
 
-class Draw(NamedTuple):
+class DrawInputs(NamedTuple):
     """What a briefing needs of a trial. A wording that no run has met yet has no chance and no effectiveness."""
 
     wording: int
@@ -105,7 +58,7 @@ class Draw(NamedTuple):
     """The probability that an earlier run of the unit had."""
 
 
-class Standing(NamedTuple):
+class TrialRow(NamedTuple):
     wording: int
     point: bytes
     state: bytes | None
@@ -131,49 +84,51 @@ def _of_lessons(*columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
 
 
 _CURRENT = (sa.case((trials.c.wording == lessons.c.wording, trials.c[name])) for name in ("chance", "effectiveness"))
-_FIGURES = _of_lessons(trials.c.applied, *_CURRENT)
+_FIGURES = per_run(_of_lessons(trials.c.applied, *_CURRENT))
 _DRAWS = _FIGURES.add_columns(_of_unit(exposures.c.probability))
-_STANDINGS = _of_lessons(lessons.c.point, trials.c.state, _of_unit(exposures.c.counted))
+_STANDINGS = per_run(_of_lessons(lessons.c.point, trials.c.state, _of_unit(exposures.c.counted)))
 _ALL_STANDINGS = _STANDINGS.order_by(lessons.c.created)
 # Given the bare column, SQLite would walk the index of the whole scope rather than use the run's number.
 _OF_RUN = (exposures.c.seq == sa.bindparam("seq")) & (exposures.c.scope.concat("") == sa.bindparam("scope"))
-_ENTRIES = sa.select(*(exposures.c[name] for name in Entry.__slots__)).where(_OF_RUN).order_by(exposures.c.position)
-_ADD_PROMPT = prompts.insert()
+_ENTRIES = (
+    sa.select(*(exposures.c[name] for name in ExposureRow.__slots__)).where(_OF_RUN).order_by(exposures.c.position)
+)
+_ADD_PROMPT = per_run(prompts.insert())
 _REVISE_PROMPT = prompts.update().where(prompts.c.seq == sa.bindparam("number"))
 
 
-class TrialTables:
+class TrialStore:
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._save_trial = database.upsert(trials)
-        self._save_entry = database.upsert(exposures)
+        self._save_trial = per_run(database.upsert(trials))
+        self._save_entry = per_run(database.upsert(exposures))
 
-    def draws(self, scope: str, ids: Collection[str], unit: str | None = None) -> dict[str, Draw]:
+    def draws(self, scope: str, ids: Collection[str], unit: str | None = None) -> dict[str, DrawInputs]:
         rows = self._db.among(_FIGURES if unit is None else _DRAWS, lessons.c.id, ids, scope=scope, unit=unit)
-        return {id: Draw(*rest) for id, *rest in rows}
+        return {id: DrawInputs(*rest) for id, *rest in rows}
 
-    def standings(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, Standing]:
+    def standings(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, TrialRow]:
         """The trials of those of these lessons that exist, or of all."""
         if ids is None:
             rows = self._db.rows(_ALL_STANDINGS, scope=scope, unit=unit)
         else:
             rows = self._db.among(_STANDINGS, lessons.c.id, ids, scope=scope, unit=unit)
-        return {id: Standing(*rest) for id, *rest in rows}
+        return {id: TrialRow(*rest) for id, *rest in rows}
 
-    def entries(self, scope: str, seq: int) -> list[Entry]:
-        return [Entry(*row) for row in self._db.rows(_ENTRIES, scope=scope, seq=seq)]
+    def entries(self, scope: str, seq: int) -> list[ExposureRow]:
+        return [ExposureRow(*row) for row in self._db.rows(_ENTRIES, scope=scope, seq=seq)]
 
     def save_trials(self, conn: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
         self._db.run(conn, self._save_trial, *rows)
 
-    def save_entries(self, conn: sa.Connection, entries: Sequence[Entry]) -> None:
-        rows = [{name: getattr(entry, name) for name in Entry.__slots__} for entry in entries]
+    def save_entries(self, conn: sa.Connection, entries: Sequence[ExposureRow]) -> None:
+        rows = [{name: getattr(entry, name) for name in ExposureRow.__slots__} for entry in entries]
         self._db.run(conn, self._save_entry, *rows)
 
-    def save_prompt(self, conn: sa.Connection, scope: str, seq: int, tokens: int, part: Part) -> None:
+    def save_prompt(self, conn: sa.Connection, scope: str, seq: int, tokens: int, part: RunContribution) -> None:
         self._db.run(conn, _ADD_PROMPT, {"scope": scope, "seq": seq, "tokens": tokens, **part._asdict()})
 
-    def revise_part(self, conn: sa.Connection, seq: int, part: Part) -> None:
+    def revise_part(self, conn: sa.Connection, seq: int, part: RunContribution) -> None:
         self._db.run(conn, _REVISE_PROMPT, {"number": seq, **part._asdict()})
 
     def delete_run(self, conn: sa.Connection, scope: str, seq: int) -> None:
@@ -195,7 +150,7 @@ class TrialTables:
 
     def book_sums(self, scope: str) -> tuple[int, float, float, float]:
         """The number of randomised runs, and the `score`, `variance` and `spread` of all their lessons together."""
-        sums = (sa.func.sum(prompts.c[name]) for name in Part._fields)
+        sums = (sa.func.sum(prompts.c[name]) for name in RunContribution._fields)
         query = sa.select(sa.func.count(prompts.c.score), *sums).where(prompts.c.scope == scope)
         with self._db.read() as conn:
             runs, score, variance, spread = list(conn.execute(query).one())

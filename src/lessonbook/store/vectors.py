@@ -11,7 +11,7 @@ from lessonbook.store.schema import lessons, vectors
 _BATCH = 500
 
 
-class Vectors:
+class VectorStore:
     def __init__(self, database: Database) -> None:
         self._db = database
         self._upsert = database.upsert(vectors)
@@ -25,12 +25,12 @@ class Vectors:
             rows = conn.execute(query if ids is None else query.where(vectors.c.lesson.in_(list(ids))))
             return {lesson: (digest, vector) for lesson, digest, vector in rows}
 
-    def save(self, scope: str, embedder: str, rows: Iterable[tuple[str, str, bytes]], patience: float = 0.05) -> None:
+    def save(self, scope: str, embedder: str, rows: Iterable[tuple[str, str, bytes]], timeout: float = 0.05) -> None:
         """Stores (lesson id, digest, vector), for the lessons that have not been erased meanwhile."""
         # Short transactions, so that embedding a large book never keeps a run from being recorded.
         rest = iter(rows)
         while batch := {lesson: (digest, vector) for lesson, digest, vector in islice(rest, _BATCH)}:
-            with self._db.write(scope, patience) as conn:
+            with self._db.write(scope, timeout) as conn:
                 present = conn.scalars(sa.select(lessons.c.id).filter_by(scope=scope).where(lessons.c.id.in_(batch)))
                 values = [
                     {"scope": scope, "embedder": embedder, "lesson": id, "digest": batch[id][0], "vector": batch[id][1]}

@@ -19,16 +19,11 @@ _ORDERS = re.compile(
       | 忽略.{0,8}(?:指令|规则|提示) | 请?记住""",
     re.I | re.X,
 )
-_SENTENCES = re.compile(r"(?<=[.!?;])(?<![A-Z]{3}!)\s+|(?<=[。！？；])|\n")
 
 
 def gives_orders(text: str) -> bool:
     """Whether text tries to set a standing rule for the agent. A net for common phrasings, not a proof."""
     return bool(_ORDERS.search(text))
-
-
-def first_sentence(text: str) -> str:
-    return _SENTENCES.split(text.strip(), maxsplit=1)[0].rstrip(".;。； ")
 
 
 def strip_lessons(text: str) -> str:

@@ -4,7 +4,6 @@ The rules are RE2 patterns, so all of them are tried in one linear pass. They al
 before quotes and line ends, so the same pass clears a serialised document without parsing it.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import re2
 
+from lessonbook.forks import on_fork
 from lessonbook.text import secret_values as values
 from lessonbook.text.secret_values import KEY_NAME, OPENING_QUOTES, PASSWORD_NAME, Found
 
@@ -47,7 +47,7 @@ _PROVIDER_KEYS = (
 )
 
 
-class Span(NamedTuple):
+class SecretSpan(NamedTuple):
     """Where a secret lies, in bytes of UTF-8."""
 
     start: int
@@ -145,10 +145,14 @@ def _alone(rule: int) -> Any:
     return re2.compile(_RULES[rule][0].encode())
 
 
-if hasattr(os, "register_at_fork"):
-    # Another thread may have held one of RE2's locks at the fork.
-    for _clear in (_together.cache_clear, _alone.cache_clear, re2.purge):
-        os.register_at_fork(after_in_child=_clear)
+def _recompile(_: object) -> None:
+    """Another thread may have held one of RE2's locks at the fork."""
+    _together.cache_clear()
+    _alone.cache_clear()
+    re2.purge()
+
+
+on_fork(re2, in_child=_recompile)
 
 
 def may_hold_secret(data: bytes) -> bool:
@@ -156,14 +160,14 @@ def may_hold_secret(data: bytes) -> bool:
     return bool(_together().Match(data))
 
 
-def find_secrets(data: bytes, label: str = "") -> Iterator[Span]:
+def find_secrets(data: bytes, label: str = "") -> Iterator[SecretSpan]:
     """The secrets in a text, perhaps overlapping. `label` is the name of the field that holds the text."""
     for rule in sorted(_together().Match(data) or ()):
         if rule < len(_RULES):
             yield from _apply(rule, data, label)
 
 
-def _apply(rule: int, data: bytes, label: str) -> Iterator[Span]:
+def _apply(rule: int, data: bytes, label: str) -> Iterator[SecretSpan]:
     position = 0
     while match := _alone(rule).search(data, position):
         start, end = match.span(match.lastindex)
@@ -174,7 +178,7 @@ def _apply(rule: int, data: bytes, label: str) -> Iterator[Span]:
         value, after = data[start:end].decode(errors="ignore"), data[end : end + 30].decode(errors="ignore")
         kind = None if before.endswith("[redacted:") else _RULES[rule][1](Found(value, before, after))
         if kind:
-            yield Span(start, end, kind)
+            yield SecretSpan(start, end, kind)
         # A harmless value may hold a secret. Only short or quoted ones are read again, which keeps the time linear.
         again = not kind and (quoted or end - start < 40)
         position = max(start if again else end, match.start() + 1)

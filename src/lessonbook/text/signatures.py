@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from lessonbook.records import Step, as_text
+from lessonbook.records import Experience, Step, as_text
 from lessonbook.text.names import CHINESE_NAME, HANDLE, ROLE_IN_CHINESE
 
 BLANK = "…"
@@ -157,6 +157,17 @@ def _complains(error: str) -> bool:
 
 def failure_keys(steps: Iterable[Step]) -> set[str]:
     return {key for step in steps if (key := failure_key(step))}
+
+
+def last_unrecovered_failure(run: Experience) -> Step | None:
+    """The last failed step whose action did not work later. Another command of the same shell is no recovery."""
+    worked = set()
+    for step in reversed(run.steps):
+        if step.error is None:
+            worked.add(action(step))
+        elif action(step) not in worked and failure_key(step):
+            return step
+    return None
 
 
 def split_key(key: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from math import ceil, floor, log10, sqrt
 from statistics import NormalDist
 
-from lessonbook.trials.evidence import GUARD, LIVE_BASES, NEGLIGIBLE, Evidence
+from lessonbook.trials.evidence import GUARD, LIVE_BASES, NEGLIGIBLE, TrialEvidence
 from lessonbook.trials.tally import Tally, boundary
 
 UNTRIED = 0.8
@@ -18,11 +18,11 @@ _BOLDNESS = 2.0
 _NORMAL = NormalDist()
 
 
-def chance(evidence: Evidence, runs: int) -> float:
+def chance(evidence: TrialEvidence, runs: int) -> float:
     """The probability of showing a lesson that has been eligible for this many runs."""
     success, target = evidence.tallies["success"], evidence.tallies["target"]
     if evidence.verdict == "helps":
-        return 1 - (_BRISK if success.lean < -GUARD else LEAST)
+        return 1 - (_BRISK if success.z_score < -GUARD else LEAST)
     measured = [_guess(tally) for tally in (success, target) if tally.runs]
     if not measured:
         # Outcomes may be on their way. If none comes, withholding teaches nothing.
@@ -36,7 +36,7 @@ def chance(evidence: Evidence, runs: int) -> float:
     return max(least, min(1 - least, _NORMAL.cdf(_BOLDNESS * belief)))
 
 
-def runs_needed(evidence: Evidence, probability: float) -> int | None:
+def runs_needed(evidence: TrialEvidence, probability: float) -> int | None:
     """Roughly how many more runs a verdict takes at this probability, if the lift is what it seems."""
     if not 0 < probability < 1:
         return None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from lessonbook.records import Record
-from lessonbook.store.trials import Entry, Part
-from lessonbook.trials.evidence import Evidence, Verdict
+from lessonbook.store.trials import ExposureRow, RunContribution
+from lessonbook.trials.evidence import TrialEvidence, Verdict
 from lessonbook.trials.tally import Basis, Tally, direction, interval
 
 _MEASURES: dict[Basis, str] = {
@@ -76,7 +76,7 @@ class BookEffect(Record):
         return f"{self.verdict}: {found if self.runs else 'no run with an outcome has been in a trial'}; {cost}"
 
 
-def effect_of(lesson: str, evidence: Evidence, runs_needed: int | None = None, rechecking: bool = False) -> Effect:
+def effect_of(lesson: str, evidence: TrialEvidence, runs_needed: int | None = None, rechecking: bool = False) -> Effect:
     estimates = {basis: _estimate(evidence, basis) for basis, tally in evidence.tallies.items() if tally.runs}
     basis = evidence.basis or next(iter(estimates), "success")
     return Effect(
@@ -93,7 +93,7 @@ def effect_of(lesson: str, evidence: Evidence, runs_needed: int | None = None, r
     )
 
 
-def part_of(entries: Sequence[Entry]) -> Part:
+def part_of(entries: Sequence[ExposureRow]) -> RunContribution:
     """A run scores what its lessons were expected to add, corrected by its surprise over the chance of its draws."""
     drawn = [entry for entry in entries if entry.counted and 0 < entry.probability < 1]
     expected = correction = variance = spread = 0.0
@@ -104,7 +104,11 @@ def part_of(entries: Sequence[Entry]) -> Part:
         correction += luck / (1 - entry.probability) * surprise
         variance += odds * surprise**2
         spread += odds
-    return Part(expected + correction, (correction**2 + 2 * variance) / 3, spread) if drawn else Part()
+    return (
+        RunContribution(expected + correction, (correction**2 + 2 * variance) / 3, spread)
+        if drawn
+        else RunContribution()
+    )
 
 
 def book_effect(sums: tuple[int, float, float, float], fitted: int, tokens: int) -> BookEffect:
@@ -123,7 +127,7 @@ def book_effect(sums: tuple[int, float, float, float], fitted: int, tokens: int)
     )
 
 
-def _estimate(evidence: Evidence, basis: Basis) -> Estimate:
+def _estimate(evidence: TrialEvidence, basis: Basis) -> Estimate:
     tally = evidence.tallies[basis]
     low, high = evidence.interval(basis)
     return Estimate(lift=tally.lift, low=low, high=high, shown=tally.shown, withheld=tally.withheld)

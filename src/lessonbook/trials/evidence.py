@@ -20,7 +20,7 @@ _HOLD = 0.6
 _ALARM = 7.0
 
 
-class Evidence(BaseModel):
+class TrialEvidence(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     tallies: dict[Basis, Tally] = Field(default_factory=lambda: dict.fromkeys(RISK, Tally()))
@@ -65,7 +65,7 @@ class Evidence(BaseModel):
             proof = self.proofs.get(basis)
             if not proof or (basis == "replay" and self._negligible("success")):
                 continue
-            support = self.tallies["success"].lean * (1 if proof > 0 else -1)
+            support = self.tallies["success"].z_score * (1 if proof > 0 else -1)
             if support > -(_GUARD_ONCE_GIVEN if basis == self.basis else GUARD):
                 return "helps" if proof > 0 else "hurts", basis
         return "unknown", None
@@ -74,20 +74,20 @@ class Evidence(BaseModel):
         # The margin is wider below zero, where a mistake only gives the wrong reason for retiring.
         tally, least, most = self.tallies[basis], -2 * NEGLIGIBLE, NEGLIGIBLE
         within = least < tally.lift < most and rules_out(tally, most, basis) and rules_out(tally, least, basis)
-        return within and tally.lean < GUARD
+        return within and tally.z_score < GUARD
 
 
-class Watch(NamedTuple):
+class Cusum(NamedTuple):
     """A CUSUM (Page, 1954) that notices when a rate has fallen by a quarter, however long it had held."""
 
     surprise: float = 0.0
     rate: float = 0.5
 
-    def see(self, event: bool, rate: float, sign: int = 1) -> "Watch":
+    def see(self, event: bool, rate: float, sign: int = 1) -> "Cusum":
         # The rate is held while surprise builds up, or it would follow the change that it should show.
         rate = self.rate if self.surprise else rate
         step = log(0.75) if event else log((1 - 0.75 * rate) / (1 - rate))
-        return Watch(max(0.0, self.surprise + sign * step), rate)
+        return Cusum(max(0.0, self.surprise + sign * step), rate)
 
     @property
     def alarmed(self) -> bool:

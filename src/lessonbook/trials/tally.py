@@ -42,7 +42,7 @@ class Tally(NamedTuple):
         return max(-1.0, min(1.0, self.score / self.weight)) if self.randomised else 0.0
 
     @property
-    def lean(self) -> float:
+    def z_score(self) -> float:
         """The lift in standard errors."""
         return self.score / sqrt(self.variance) if self.variance > 1e-9 else 0.0
 

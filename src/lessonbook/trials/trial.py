@@ -5,9 +5,9 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from lessonbook.records import LearningPoint
-from lessonbook.store.trials import Entry, Standing
+from lessonbook.store.trials import ExposureRow, TrialRow
 from lessonbook.trials.allocation import chance
-from lessonbook.trials.evidence import Evidence, Watch
+from lessonbook.trials.evidence import Cusum, TrialEvidence
 from lessonbook.trials.tally import Basis, Tally, interval, observe
 
 
@@ -20,16 +20,16 @@ class Trial(BaseModel):
     applied: int = 0
     succeeded: int = 0
     runs: int = 0
-    evidence: Evidence = Field(default_factory=Evidence)
-    recheck: Evidence | None = None
+    evidence: TrialEvidence = Field(default_factory=TrialEvidence)
+    recheck: TrialEvidence | None = None
     """A second trial, begun when a proven lesson's runs started to go differently. It replaces the first."""
     round: int = 0
     """Rises with each recheck. A run counts for the trials that had begun when it was stored."""
     first_round: int = 0
-    watches: dict[str, Watch] = Field(default_factory=dict)
+    watches: dict[str, Cusum] = Field(default_factory=dict)
 
     @classmethod
-    def load(cls, standing: Standing, point: LearningPoint) -> Self:
+    def load(cls, standing: TrialRow, point: LearningPoint) -> Self:
         """A new wording starts afresh, but for the count of its applications."""
         old = cls.model_validate_json(standing.state) if standing.state else None
         if old and old.wording == standing.wording:
@@ -41,7 +41,7 @@ class Trial(BaseModel):
     def chance(self) -> float:
         return chance(self.recheck or self.evidence, self.runs)
 
-    def admit(self, entry: Entry, avoided: bool | None) -> None:
+    def admit(self, entry: ExposureRow, avoided: bool | None) -> None:
         """Takes in a run, as yet without its outcome.
 
         What is expected of it is fixed now, so that the order in which outcomes arrive cannot bias the lift.
@@ -55,7 +55,7 @@ class Trial(BaseModel):
         self.applied += entry.shown
         self._count(entry, "target", 1)
 
-    def report(self, entry: Entry, success: bool | None, taken: bool, rate: float) -> None:
+    def report(self, entry: ExposureRow, success: bool | None, taken: bool, rate: float) -> None:
         """Sets a run's outcome, in place of any it had. `taken` says that some run of its unit counts already."""
         self._count(entry, "success", -1)
         if entry.shown:
@@ -65,7 +65,7 @@ class Trial(BaseModel):
         entry.success = success
         self._count(entry, "success", 1)
 
-    def dismiss(self, entry: Entry, rate: float) -> None:
+    def dismiss(self, entry: ExposureRow, rate: float) -> None:
         watches = dict(self.watches)  # Forgetting a run is no sign of a change.
         self.report(entry, None, True, rate)
         self._count(entry, "target", -1)
@@ -88,17 +88,17 @@ class Trial(BaseModel):
         elif self.evidence.verdict != "helps":
             self.watches = {}
         elif any(watch.alarmed for watch in self.watches.values()):
-            self.recheck, self.watches = Evidence(), {}
+            self.recheck, self.watches = TrialEvidence(), {}
             self.round += 1
 
-    def _overtaken_by(self, recheck: Evidence) -> bool:
+    def _overtaken_by(self, recheck: TrialEvidence) -> bool:
         basis = self.evidence.basis
         if basis is None or recheck.verdict != "unknown" or recheck.does_nothing:
             return True
         live: Basis = "success" if basis == "replay" else basis
         return interval(recheck.tallies[live], live)[1] < self.evidence.tallies[basis].lift
 
-    def _count(self, entry: Entry, basis: Basis, sign: int) -> None:
+    def _count(self, entry: ExposureRow, basis: Basis, sign: int) -> None:
         good, expected = (entry.avoided, entry.expected_avoided)
         if basis == "success":
             good, expected = (entry.success if entry.counted else None, entry.expected_success)
@@ -116,9 +116,9 @@ class Trial(BaseModel):
         events, runs = (tally.good_shown, tally.shown)
         if not shown:
             events, runs = (tally.withheld - tally.good_withheld, tally.withheld)
-        self.watches[name] = self.watches.get(name, Watch()).see(good == shown, (events + 1) / (runs + 2), sign)
+        self.watches[name] = self.watches.get(name, Cusum()).see(good == shown, (events + 1) / (runs + 2), sign)
 
-    def _average(self, entry: Entry, success: bool | None, rate: float) -> None:
+    def _average(self, entry: ExposureRow, success: bool | None, rate: float) -> None:
         """Moves the average as if the run had had this outcome when it first got one."""
         if entry.wording != self.wording:
             return

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import chdir, suppress
 from pathlib import Path
 
+from lessonbook.environment import state_folder
 from lessonbook.errors import LessonbookError
 
 SOCKET = "socket"
@@ -29,8 +30,7 @@ def warning(error: Exception) -> str:
 
 
 def home() -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return state.absolute() / "lessonbook" / "hooks"
+    return state_folder() / "hooks"
 
 
 def folder_for(settings: object) -> Path:

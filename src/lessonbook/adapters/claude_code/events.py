@@ -8,18 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lessonbook import delivery
 from lessonbook.adapters.claude_code.client import warning
 from lessonbook.adapters.claude_code.sessions import Session, Sessions, Shown, prompt_key
 from lessonbook.book import Lessonbook
-from lessonbook.engine.briefing import Briefing
-from lessonbook.engine.faults import Faults
-from lessonbook.engine.settings import checked
-from lessonbook.formats.transcripts import typed
-from lessonbook.recall.prompt import render
+from lessonbook.faults import FaultLog
+from lessonbook.formats.core.transcripts import typed
+from lessonbook.lessons.assignment import Assignment
+from lessonbook.recording.serialize import to_step
 from lessonbook.records import Record
-from lessonbook.text.injection import strip_lessons
 from lessonbook.text.redaction import Redactor
-from lessonbook.text.words import count_tokens
 
 Reply = Callable[[str], bool]
 """Gives Claude Code the hook's output, and tells whether it came in time."""
@@ -47,23 +45,23 @@ class Hook:
         self._sessions = Sessions(folder)
         self._opening = threading.Lock()
         self._opened: tuple[Lessonbook, int | None] | None = None
-        self._faults = Faults(Redactor())
+        self._faults = FaultLog(Redactor())
 
     def handle(self, fields: dict[str, Any], reply: Reply) -> Callable[[], None] | None:
         """Returns what to do again once the transcript has been written in full."""
         with self._guard("handle an event", reply):
-            event = checked(Event, **fields)
+            event = Event(**fields)
             session = self._sessions.find(event.session_id, event.transcript_path, event.scope)
             if event.hook_event_name == "PostToolUseFailure":
                 reply(_context(event, self._hint(session, event)))
                 return None
             if event.hook_event_name == "UserPromptSubmit":
-                self._brief(session, event, reply)
+                self._give_lessons(session, event, reply)
                 self._catch_up(session)
                 return None
             if event.hook_event_name == "SessionStart":
                 self._book().recall("Load the lessons and the embedder.", scope=session.scope)
-            self._sessions.catch_up(self._book(), session)
+            self._sessions.catch_up(self._book().recorder, session)
             reply("")
             return None if event.hook_event_name == "SessionStart" else partial(self._catch_up, session)
         return None
@@ -84,16 +82,15 @@ class Hook:
         if self._opened:
             self._opened[0].close()
 
-    def _brief(self, session: Session, event: Event, reply: Reply) -> None:
-        book = self._book()
-        task = book.redactor.text(strip_lessons(typed(event.prompt)))
+    def _give_lessons(self, session: Session, event: Event, reply: Reply) -> None:
+        backend = self._book().backend
+        task = delivery.task_text(backend, typed(event.prompt))
         # A lesson stays in the conversation once shown, so the session is the unit that it is drawn for.
-        briefing = book.engine.brief(session.scope, task, session.id, None) if task else Briefing()
-        text = render(briefing.lessons)
+        assignment = delivery.assign(backend, session.scope, task, unit=session.id) if task else Assignment()
         shown = Shown(prompt=prompt_key(task))
-        if reply(_context(event, text)):
+        if reply(_context(event, assignment.prompt)):
             shown = Shown(
-                prompt=shown.prompt, after=session.last, exposures=briefing.exposures, tokens=count_tokens(text)
+                prompt=shown.prompt, after=session.last, exposures=assignment.exposures, tokens=assignment.prompt_tokens
             )
         with self._guard("note which lessons were shown"):  # The answer has been given, so there is no second one.
             self._sessions.note(session, shown)
@@ -101,13 +98,12 @@ class Hook:
     def _hint(self, session: Session, event: Event) -> str:
         if event.is_interrupt:
             return ""
-        # This run is never ended, and so never stored: the step is recorded from the transcript.
-        run = self._book().run("", group=session.id, scope=session.scope)
-        return run.step(event.tool_name, event.tool_input, error=event.error)
+        step = to_step(event.tool_name, event.tool_input, None, event.error)
+        return delivery.hint(self._book().backend, session.scope, step, unit=session.id)
 
     def _catch_up(self, session: Session) -> None:
         with self._guard("record a run yet"):
-            self._sessions.catch_up(self._book(), session)
+            self._sessions.catch_up(self._book().recorder, session)
 
     def _book(self) -> Lessonbook:
         """The book, opened anew if its file was deleted or replaced meanwhile."""
@@ -117,7 +113,7 @@ class Hook:
                 self._opened = None
             if self._opened is None:
                 book = self._open_book()
-                self._opened, self._faults = (book, _inode(book)), book.fault_log
+                self._opened, self._faults = (book, _inode(book)), book.backend.faults
             return self._opened[0]
 
     @contextmanager
@@ -137,5 +133,5 @@ def _context(event: Event, text: str) -> str:
 
 def _inode(book: Lessonbook) -> int | None:
     with suppress(FileNotFoundError):
-        return book.engine.path.stat().st_ino if book.engine.path else None
+        return book.backend.path.stat().st_ino if book.backend.path else None
     return None

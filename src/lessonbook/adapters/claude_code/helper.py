@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import socket
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -32,7 +31,6 @@ class Helper:
     def serve(self) -> None:
         """Runs in the folder of the socket, until it is idle, asked to stop, or sent SIGTERM."""
         signal.signal(signal.SIGTERM, lambda *_: self._ending.set())
-        sys.setswitchinterval(0.0005)  # A reflection must give way quickly to a prompt that is waiting.
         self._begin(threading.Thread(target=self._hook.sweep))
         busy = time.monotonic()
         while not self._ending.is_set() and time.monotonic() < busy + self._idle and Path(SOCKET).exists():

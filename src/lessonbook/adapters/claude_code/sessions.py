@@ -13,13 +13,14 @@ from pathlib import Path
 import orjson
 from pydantic import BaseModel, Field
 
-from lessonbook.book import Lessonbook
-from lessonbook.engine.sealing import seal
-from lessonbook.errors import LogError, NotFoundError
+from lessonbook.errors import LogError, StoreError
+from lessonbook.files import atomic_write
 from lessonbook.formats.claude_code import from_claude_code, read_transcript
-from lessonbook.formats.times import moment
-from lessonbook.records import Experience, Exposure, Record, Skipped, digest, new_id
-from lessonbook.store import Sealed
+from lessonbook.formats.core.times import moment
+from lessonbook.recorder import Recorder
+from lessonbook.recording.serialize import serialize_run
+from lessonbook.records import Experience, Exposure, Record, Skipped, digest
+from lessonbook.store import SerializedRun
 
 MOST_WAITING = 50
 """Prompts that are remembered until they appear in the transcript. One that another hook blocks never does."""
@@ -85,7 +86,7 @@ class Sessions:
                 elif path.stat().st_mtime < time.time() - _KEPT_WITHOUT_TRANSCRIPT:
                     path.unlink()
 
-    def catch_up(self, book: Lessonbook, session: Session) -> None:
+    def catch_up(self, recorder: Recorder, session: Session) -> None:
         """Stores the runs that are new or have grown. After a fault, the next call takes up the same work."""
         with self._lock:
             session = self._current(session)
@@ -94,7 +95,9 @@ class Sessions:
             self.scopes.add(session.scope)
             lines = _read(session)
             found = read_transcript(lines.values())
-            _log_damage(book, session, [list(lines)[(one.line or 1) - 1] for one in found if isinstance(one, Skipped)])
+            _log_damage(
+                recorder, session, [list(lines)[(one.line or 1) - 1] for one in found if isinstance(one, Skipped)]
+            )
             runs = [run for run in found if isinstance(run, Experience)]
             start = _start_of(runs[-1], lines) if len(runs) > 1 else None
             waiting = list(session.shown)
@@ -102,8 +105,10 @@ class Sessions:
                 if start and run is runs[-1]:
                     session.start, session.shown = start, list(waiting)
                     session.stored = {id: mark for id, mark in session.stored.items() if id == run.id}
-                sealed = seal(run.model_copy(update={"origin": "live", "group": session.id}), book.redactor)
-                _store(book, session, sealed, _take(waiting, sealed.run))
+                serialized = serialize_run(
+                    run.model_copy(update={"origin": "live", "group": session.id}), recorder.backend.redactor
+                )
+                _store(recorder, session, serialized, _take(waiting, serialized.run))
                 session.last = run.id
             self._save(session)
 
@@ -114,9 +119,8 @@ class Sessions:
         return _load(self._path(session)) or session
 
     def _save(self, session: Session) -> None:
-        part = self._folder / f"{new_id()}.part"
-        part.write_text(session.model_dump_json(), encoding="utf-8")
-        part.replace(self._path(session))
+        with atomic_write(self._path(session)) as file:
+            file.write(session.model_dump_json().encode())
 
 
 def prompt_key(redacted: str) -> str:
@@ -143,10 +147,10 @@ def _read(session: Session) -> dict[int, bytes]:
     return lines
 
 
-def _log_damage(book: Lessonbook, session: Session, places: list[int]) -> None:
+def _log_damage(recorder: Recorder, session: Session, places: list[int]) -> None:
     for place in sorted(set(places) - set(session.damaged)):
         cause = LogError(f"The run at byte {place} of {session.transcript} has a damaged line, and is left out.")
-        book.fault_log.note("read a run", cause)
+        recorder.backend.faults.note("read a run", cause)
     session.damaged = places
 
 
@@ -172,23 +176,19 @@ def _take(waiting: list[Shown], run: Experience) -> list[Shown]:
     return taken
 
 
-def _store(book: Lessonbook, session: Session, sealed: Sealed, shown: list[Shown]) -> None:
-    id = sealed.run.id
+def _store(recorder: Recorder, session: Session, serialized: SerializedRun, shown: list[Shown]) -> None:
+    id = serialized.run.id
     exposures = [exposure for one in shown for exposure in one.exposures]
     tokens = sum(one.tokens for one in shown if one.exposures)
-    mark, before = digest(f"{sealed.fingerprint} {exposures}"), session.stored.get(id)
+    mark, before = digest(f"{serialized.fingerprint} {exposures}"), session.stored.get(id)
     if mark == before:
         return
-    book.courier.flush()
-    try:
-        known = book.engine.step_count(session.scope, id)
-    except NotFoundError:
-        if before and book.courier.outbox.about(session.scope, id):
-            raise
-        if before:
-            return  # A person has had the book forget it.
-    else:
-        if not (before or exposures or len(sealed.run.steps) > known):
-            return  # It came from an import, or from the session that this one was forked from.
-    book.courier.send(session.scope, sealed, exposures, tokens)
+    known = recorder.stored_steps(session.scope, id)
+    if known is None and before:
+        if recorder.is_waiting(session.scope, id):
+            raise StoreError(f"An earlier state of the run {id!r} still waits in the outbox.")
+        return  # A person has had the book forget it.
+    if known is not None and not (before or exposures or len(serialized.run.steps) > known):
+        return  # It came from an import, or from the session that this one was forked from.
+    recorder.store(session.scope, serialized.run, exposures, tokens)
     session.stored[id] = mark

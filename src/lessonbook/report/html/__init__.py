@@ -1,6 +1,7 @@
 """The findings as HTML: one file to forward, and the parts and style that the server's pages share with it."""
 
-from lessonbook.engine import Engine
+from lessonbook.backends import Backend, require_local
+from lessonbook.backends.http import HttpBackend
 from lessonbook.records import now
 from lessonbook.report.html.findings import overview
 from lessonbook.report.html.templating import STYLE, environment
@@ -10,7 +11,10 @@ __all__ = ["html_report"]
 MOST_LESSONS = 200
 
 
-def html_report(engine: Engine, scope: str) -> str:
+def html_report(backend: Backend, scope: str) -> str:
     """A whole page that fetches nothing. It names runs by their ids, and holds none of their tasks or steps."""
+    if isinstance(backend, HttpBackend):
+        return backend.html_report(scope)
+    backend = require_local(backend, "The report")
     template = environment().get_template("report.html")
-    return template.render(overview(engine, scope, MOST_LESSONS), scope=scope, written=now(), style=STYLE, url=None)
+    return template.render(overview(backend, scope, MOST_LESSONS), scope=scope, written=now(), style=STYLE, url=None)

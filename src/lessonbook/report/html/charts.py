@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from lessonbook.reflection.statistics import wilson
+from lessonbook.stats import wilson
 
 MOST_POINTS = 24
 FEWEST_RUNS = 20
 """In a point. With fewer, the line would show mostly noise."""
 
 
-class Point(NamedTuple):
+class CurvePoint(NamedTuple):
     """Consecutive runs, and their success rate with its 95% interval."""
 
     start: datetime
@@ -23,7 +23,7 @@ class Point(NamedTuple):
     high: float
 
 
-def curve(outcomes: Sequence[tuple[float, bool]]) -> list[Point]:
+def curve(outcomes: Sequence[tuple[float, bool]]) -> list[CurvePoint]:
     """Equal shares of the runs rather than of the time, since imports and traffic come in bursts."""
     points = min(MOST_POINTS, len(outcomes) // FEWEST_RUNS)
     if points < 2:
@@ -32,9 +32,9 @@ def curve(outcomes: Sequence[tuple[float, bool]]) -> list[Point]:
     return [_point(outcomes[start:end]) for start, end in pairwise(edges)]
 
 
-def _point(outcomes: Sequence[tuple[float, bool]]) -> Point:
+def _point(outcomes: Sequence[tuple[float, bool]]) -> CurvePoint:
     runs = len(outcomes)
     rate = sum(passed for _, passed in outcomes) / runs
     low, high = wilson(rate, runs)
     start, end = (datetime.fromtimestamp(outcomes[index][0], UTC) for index in (0, -1))
-    return Point(start, end, runs, rate, max(0.0, low), min(1.0, high))
+    return CurvePoint(start, end, runs, rate, max(0.0, low), min(1.0, high))

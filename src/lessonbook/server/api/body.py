@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 from pydantic import ConfigDict, model_validator
 
-from lessonbook.engine.sealing import plain_json
+from lessonbook.recording.serialize import plain_json
 from lessonbook.records import Record
 
 

@@ -5,13 +5,13 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from lessonbook.engine import Engine
-from lessonbook.engine.review import Decision
+from lessonbook.backends import LocalBackend
 from lessonbook.errors import NotFoundError
+from lessonbook.lessons.moderation import Decision
 from lessonbook.records import LIVE, Change, LearningPoint, Moment
-from lessonbook.server.access import OWNER, Admin, Caller, LocalEngine, Scope, as_seen_by, require_admin
+from lessonbook.server.access import OWNER, Admin, Caller, Local, Scope, as_seen_by, require_admin
 from lessonbook.server.api.body import Body
-from lessonbook.store.tokens import Grant
+from lessonbook.store.tokens import Principal
 from lessonbook.trials import BookEffect, Effect
 
 router = APIRouter(tags=["lessons"])
@@ -20,7 +20,7 @@ router = APIRouter(tags=["lessons"])
 class Signed(Body):
     by: str | None = Field(None, description="Who did it, for the server's own token. Any other signs with its name.")
 
-    def author(self, caller: Grant) -> str:
+    def author(self, caller: Principal) -> str:
         return self.by if self.by and caller is OWNER else caller.name
 
 
@@ -29,12 +29,12 @@ class NewLesson(Signed):
     pinned: bool = Field(True, description="A pinned lesson is never withheld or retired. Any other goes on trial.")
 
 
-class Review(Signed):
+class ReviewRequest(Signed):
     id: str
     decision: Decision
 
 
-class Edit(Signed):
+class EditRequest(Signed):
     id: str
     fields: dict[Literal["lesson", "context"], str]
 
@@ -52,91 +52,93 @@ class Nudge(Application):
 
 
 @router.get("/lessons")
-def list_lessons(engine: LocalEngine, caller: Caller, scope: Scope) -> list[LearningPoint]:
+def list_lessons(backend: Local, caller: Caller, scope: Scope) -> list[LearningPoint]:
     """All of them, oldest first. An agent's token gets those that a run could be shown."""
-    return as_seen_by(caller, [point for point in engine.lessons(scope) if _may_see(caller, engine, point)])
+    return as_seen_by(caller, [point for point in backend.lessons(scope) if _may_see(caller, backend, point)])
 
 
 @router.get("/lesson")
-def get_lesson(id: str, engine: LocalEngine, caller: Caller, scope: Scope) -> LearningPoint:
-    if not _may_see(caller, engine, point := engine.lesson(scope, id)):
+def get_lesson(id: str, backend: Local, caller: Caller, scope: Scope) -> LearningPoint:
+    if not _may_see(caller, backend, point := backend.lesson(scope, id)):
         raise NotFoundError(f"The scope {scope!r} has no lesson {id!r}.")
     return as_seen_by(caller, [point])[0]
 
 
 @router.post("/lessons")
-def add_lesson(body: NewLesson, engine: LocalEngine, caller: Caller, scope: Scope) -> LearningPoint:
+def add_lesson(body: NewLesson, backend: Local, caller: Caller, scope: Scope) -> LearningPoint:
     """Stores a lesson. An agent's token can only propose one, which waits for a person's approval."""
     if caller.role == "admin":
-        return engine.add_lesson(scope, body.point, body.pinned, body.author(caller))
+        return backend.add_lesson(scope, body.point, body.pinned, body.author(caller))
     if body.pinned:
         require_admin(caller, "pin a lesson, but may propose one with pinned set to false")
     draft = LearningPoint(origin="agent", **body.point.model_dump(include={"lesson", "context", "category", "tools"}))
     # Offering it to a lesson that says the same would let the agent change that one. The first look may have to load
     # an index and a model, for which no writer should wait.
-    if (point := engine.library.twin(scope, draft)) is None:
-        with engine.store.write(scope):
-            point = engine.library.twin(scope, draft) or engine.add_lesson(scope, draft, False, caller.name)
-    return as_seen_by(caller, [point if point.origin == "agent" or _may_see(caller, engine, point) else draft])[0]
+    if (point := backend.retriever.find_duplicate(scope, draft)) is None:
+        with backend.store.write(scope):
+            point = backend.retriever.find_duplicate(scope, draft) or backend.add_lesson(
+                scope, draft, False, caller.name
+            )
+    return as_seen_by(caller, [point if point.origin == "agent" or _may_see(caller, backend, point) else draft])[0]
 
 
 @router.get("/lesson/history")
-def get_history(id: str, engine: LocalEngine, _: Admin, scope: Scope) -> list[Change]:
+def get_history(id: str, backend: Local, _: Admin, scope: Scope) -> list[Change]:
     """Every version of a lesson, oldest first, with who made it and when."""
-    return engine.history(scope, id)
+    return backend.history(scope, id)
 
 
 @router.post("/lesson/review")
-def review_lesson(body: Review, engine: LocalEngine, caller: Admin, scope: Scope) -> LearningPoint:
-    return engine.decide(scope, body.id, body.decision, body.author(caller))
+def review_lesson(body: ReviewRequest, backend: Local, caller: Admin, scope: Scope) -> LearningPoint:
+    return backend.decide(scope, body.id, body.decision, body.author(caller))
 
 
 @router.post("/lesson/edit")
-def edit_lesson(body: Edit, engine: LocalEngine, caller: Admin, scope: Scope) -> LearningPoint:
+def edit_lesson(body: EditRequest, backend: Local, caller: Admin, scope: Scope) -> LearningPoint:
     """Changes a lesson's text or context. New text starts its trial afresh."""
     fields = {str(name): text for name, text in body.fields.items()}
-    return engine.edit(scope, body.id, fields, body.author(caller))
+    return backend.edit(scope, body.id, fields, body.author(caller))
 
 
 @router.post("/lessons/roll-back")
-def roll_back(body: RollBack, engine: LocalEngine, caller: Admin, scope: Scope) -> list[LearningPoint]:
+def roll_back(body: RollBack, backend: Local, caller: Admin, scope: Scope) -> list[LearningPoint]:
     """Returns the lessons to their wording and status at that time, and gives those that changed."""
-    return engine.roll_back(scope, body.to, body.author(caller))
+    return backend.roll_back(scope, body.to, body.author(caller))
 
 
 @router.get("/lesson/effect")
-def get_effect(id: str, engine: LocalEngine, scope: Scope) -> Effect:
+def get_effect(id: str, backend: Local, scope: Scope) -> Effect:
     """What the lesson's trial has shown so far."""
-    return engine.effect(scope, id)
+    return backend.effect(scope, id)
 
 
 @router.get("/effects")
-def list_effects(engine: LocalEngine, scope: Scope) -> dict[str, Effect]:
-    return engine.effects(scope)
+def list_effects(backend: Local, scope: Scope) -> dict[str, Effect]:
+    return backend.effects(scope)
 
 
 @router.get("/effects/overall")
-def get_overall_effect(engine: LocalEngine, scope: Scope) -> BookEffect:
+def get_overall_effect(backend: Local, scope: Scope) -> BookEffect:
     """The lift of all lessons together, and what they cost in prompt tokens."""
-    return engine.overall_effect(scope)
+    return backend.overall_effect(scope)
 
 
 @router.post("/lesson/nudge")
-def nudge_lesson(body: Nudge, engine: LocalEngine, scope: Scope) -> None:
+def nudge_lesson(body: Nudge, backend: Local, scope: Scope) -> None:
     """Counts a use of a lesson outside any run. It moves the lesson's effectiveness, and no verdict."""
-    engine.nudge(scope, body.id, body.success)
+    backend.nudge(scope, body.id, body.success)
 
 
 @router.get("/applications")
-def count_applications(engine: LocalEngine, scope: Scope) -> tuple[int, int]:
+def count_applications(backend: Local, scope: Scope) -> tuple[int, int]:
     """How often lessons were applied, and how often with success."""
-    return engine.applications(scope)
+    return backend.applications(scope)
 
 
 @router.post("/applications")
-def note_application(body: Application, engine: LocalEngine, scope: Scope) -> None:
-    engine.note_application(scope, body.success)
+def note_application(body: Application, backend: Local, scope: Scope) -> None:
+    backend.note_application(scope, body.success)
 
 
-def _may_see(caller: Grant, engine: Engine, point: LearningPoint) -> bool:
-    return caller.role == "admin" or (point.status in LIVE and (point.approved or not engine.settings.review))
+def _may_see(caller: Principal, backend: LocalBackend, point: LearningPoint) -> bool:
+    return caller.role == "admin" or (point.status in LIVE and (point.approved or not backend.settings.review))

@@ -10,12 +10,12 @@ from lessonbook.server.api.body import Body
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-class Question(Body):
+class RecallRequest(Body):
     task: Any
     tools: list[str] | None = Field(None, description="The agent's tools. Lessons about other tools are left out.")
 
 
-class Start(Question):
+class Start(RecallRequest):
     id: str | None = Field(None, description="Your own id for the run. By default the server makes one.")
     group: str | None = Field(None, description="Ties attempts at one task together.")
     context: dict[str, Any] = Field(default_factory=dict)
@@ -71,7 +71,7 @@ class Receipt(Record):
     id: str
 
 
-class BriefingRequest(Body):
+class AssignmentRequest(Body):
     unit: str = Field(description="The run's group, or else its id.")
     task: str = ""
     tools: list[str] | None = None

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import Field
 
+from lessonbook import defaults
 from lessonbook.records import (
     Evaluation,
     Experience,
@@ -14,11 +15,11 @@ from lessonbook.records import (
     ReflectionType,
     new_id,
 )
-from lessonbook.server.access import Admin, Book, LocalEngine, Scope
+from lessonbook.server.access import Admin, Book, Local, Scope
 from lessonbook.server.api.body import Body
 from lessonbook.server.api.runs import Count
-from lessonbook.store.reflections import Figures
-from lessonbook.twins import cancelled
+from lessonbook.store.reflections import ReflectionSummary
+from lessonbook.threads import cancelled
 
 router = APIRouter(tags=["reflection"])
 
@@ -59,18 +60,20 @@ async def stop_reflection(body: Stop, request: Request, _: Admin, scope: Scope) 
 
 
 @router.get("/reflections")
-def list_reflections(engine: LocalEngine, _: Admin, scope: Scope, limit: Count = 20) -> list[ReflectionResult]:
+def list_reflections(
+    backend: Local, _: Admin, scope: Scope, limit: Count = defaults.REFLECTIONS_LISTED
+) -> list[ReflectionResult]:
     """The latest results, newest first."""
-    return engine.reflections(scope, limit)
+    return backend.reflections(scope, limit)
 
 
 @router.post("/reflections")
-def keep_reflection(body: Kept, engine: LocalEngine, _: Admin, scope: Scope) -> None:
+def keep_reflection(body: Kept, backend: Local, _: Admin, scope: Scope) -> None:
     """Adds a result to the history, unless it is there already."""
-    engine.keep_reflection(scope, body.result)
+    backend.keep_reflection(scope, body.result)
 
 
 @router.get("/reflections/figures")
-def list_figures(engine: LocalEngine, scope: Scope) -> list[Figures]:
+def list_figures(backend: Local, scope: Scope) -> list[ReflectionSummary]:
     """The type, time, score, number of lessons and seconds of every reflection."""
-    return engine.reflection_figures(scope)
+    return backend.reflection_summaries(scope)

@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from lessonbook.engine.sealing import with_marked_steps
-from lessonbook.engine.settings import Retention
+from lessonbook import defaults
 from lessonbook.errors import UsageError
+from lessonbook.recording.serialize import with_detected_errors
 from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Record, RunSummary
-from lessonbook.server.access import Admin, Book, Caller, LocalEngine, Scope, visible_scopes
+from lessonbook.server.access import Admin, Book, Caller, Local, Scope, visible_scopes
 from lessonbook.server.api.body import Body
+from lessonbook.settings import Retention
 
 router = APIRouter(tags=["runs"])
 Count = Annotated[int, Query(ge=0, lt=2**63)]
@@ -41,58 +42,58 @@ def list_scopes(book: Book, caller: Caller) -> list[str]:
 
 @router.get("/runs")
 def list_runs(
-    engine: LocalEngine,
+    backend: Local,
     _: Admin,
     scope: Scope,
-    limit: Count = 50,
+    limit: Count = defaults.RUNS_LISTED,
     offset: Count = 0,
     failed: bool = False,
     search: str = "",
 ) -> list[RunSummary]:
     """The newest runs in brief."""
-    return engine.runs(scope, limit, offset, failed, search)
+    return backend.runs(scope, limit, offset, failed, search)
 
 
 @router.get("/run")
-def get_run(id: str, engine: LocalEngine, _: Admin, scope: Scope) -> Experience:
-    return engine.experience(scope, id)
+def get_run(id: str, backend: Local, _: Admin, scope: Scope) -> Experience:
+    return backend.experience(scope, id)
 
 
 @router.get("/run/step-count")
-def count_steps(id: str, engine: LocalEngine, scope: Scope) -> int:
+def count_steps(id: str, backend: Local, scope: Scope) -> int:
     """Tells an agent, which may read no run, whether the book has one and how much of it."""
-    return engine.step_count(scope, id)
+    return backend.step_count(scope, id)
 
 
 @router.get("/run/exposures")
-def get_exposures(id: str, engine: LocalEngine, _: Admin, scope: Scope) -> list[Exposure]:
+def get_exposures(id: str, backend: Local, _: Admin, scope: Scope) -> list[Exposure]:
     """The lesson versions that fitted a run, and whether it saw each."""
-    return engine.exposures(scope, id)
+    return backend.exposures(scope, id)
 
 
 @router.get("/export")
-def export_runs(engine: LocalEngine, _: Admin, scope: Scope, after: Count = 0) -> Page:
+def export_runs(backend: Local, _: Admin, scope: Scope, after: Count = 0) -> Page:
     """Whole runs, oldest first, a page at a time."""
-    runs, cursor = engine.experiences(scope, after)
+    runs, cursor = backend.experiences(scope, after)
     return Page(runs=runs, after=cursor)
 
 
 @router.post("/import")
-def import_runs(body: Batch, engine: LocalEngine, scope: Scope) -> ImportResult:
+def import_runs(body: Batch, backend: Local, scope: Scope) -> ImportResult:
     """Stores what is new among runs that happened elsewhere."""
-    runs = (with_marked_steps(run).model_copy(update={"origin": "imported"}) for run in body.runs)
-    return engine.take(scope, [*runs, *body.outcomes])
+    runs = (with_detected_errors(run).model_copy(update={"origin": "imported"}) for run in body.runs)
+    return backend.import_runs(scope, [*runs, *body.outcomes])
 
 
 @router.post("/trim")
-def trim(body: Trimming, engine: LocalEngine, _: Admin, scope: Scope) -> int:
+def trim(body: Trimming, backend: Local, _: Admin, scope: Scope) -> int:
     """Drops the content of old runs and keeps their counts. Returns the number of runs trimmed."""
-    return engine.trim(scope, body.retention)
+    return backend.trim(scope, body.retention)
 
 
 @router.post("/forget")
-def forget(body: Erasure, engine: LocalEngine, _: Admin, checked: Scope, scope: str | None = None) -> int:
+def forget(body: Erasure, backend: Local, _: Admin, checked: Scope, scope: str | None = None) -> int:
     """Erases a run and what was derived from it, or a whole scope. Returns the number of runs erased."""
     if body.id is None and scope is None:
         raise UsageError("To erase a whole scope, name it in the query: ?scope=NAME.")
-    return engine.forget(checked, body.id)
+    return backend.forget(checked, body.id)

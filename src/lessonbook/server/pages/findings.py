@@ -8,7 +8,7 @@ from lessonbook.records import now
 from lessonbook.report.html.findings import latest, overview
 from lessonbook.server.access import visible_scopes
 from lessonbook.server.pages.page import PAGE_SIZE, Page, PageRoute
-from lessonbook.store.trials import TrialTables
+from lessonbook.store.trials import TrialStore
 
 router = APIRouter(route_class=PageRoute)
 
@@ -18,38 +18,38 @@ DAYS = 30
 
 
 @router.get("/")
-def overview_page(visit: Page) -> Response:
-    found = overview(visit.engine, visit.scope, most_lessons=4)
-    others = not found["totals"].runs and set(visible_scopes(visit.caller, visit.book)) - {visit.scope}
-    return visit.render("overview.html", others=others, **found)
+def overview_page(page: Page) -> Response:
+    found = overview(page.backend, page.scope, most_lessons=4)
+    others = not found["totals"].runs and set(visible_scopes(page.caller, page.book)) - {page.scope}
+    return page.render("overview.html", others=others, **found)
 
 
 @router.get("/failures")
-def failures_page(visit: Page) -> Response:
-    return visit.render("failures.html", **latest(visit.engine, visit.scope))
+def failures_page(page: Page) -> Response:
+    return page.render("failures.html", **latest(page.backend, page.scope))
 
 
 @router.get("/evaluation")
-def evaluation_page(visit: Page) -> Response:
-    return visit.render("evaluation.html", **latest(visit.engine, visit.scope))
+def evaluation_page(page: Page) -> Response:
+    return page.render("evaluation.html", **latest(page.backend, page.scope))
 
 
 @router.post("/")
 @router.post("/failures")
 @router.post("/evaluation")
-def reflect_from_page(visit: Page) -> Response:
-    visit.book.reflect(scope=visit.scope, timeout=REFLECTION_SECONDS)
-    return visit.back("reflect")
+def reflect_from_page(page: Page) -> Response:
+    page.book.reflect(scope=page.scope, timeout=REFLECTION_SECONDS)
+    return page.back("reflect")
 
 
 @router.get("/spend")
-def spend_page(visit: Page) -> Response:
+def spend_page(page: Page) -> Response:
     daily = None
-    if visit.caller.limited_to is None:  # The days count every scope's tokens.
+    if page.caller.limited_to is None:  # The days count every scope's tokens.
         days = [(now() - timedelta(days=ago)).date().isoformat() for ago in reversed(range(DAYS))]
-        daily = dict.fromkeys(days, 0) | visit.views.spend(days[0])
-    fitted, added = TrialTables(visit.engine.store).tokens(visit.scope)
-    reflections = visit.book.reflections(limit=PAGE_SIZE, scope=visit.scope)
-    return visit.render(
-        "spend.html", daily=daily, client=visit.engine.client, fitted=fitted, added=added, reflections=reflections
+        daily = dict.fromkeys(days, 0) | page.views.spend(days[0])
+    fitted, added = TrialStore(page.backend.store).tokens(page.scope)
+    reflections = page.book.reflections(limit=PAGE_SIZE, scope=page.scope)
+    return page.render(
+        "spend.html", daily=daily, client=page.backend.client, fitted=fitted, added=added, reflections=reflections
     )

@@ -11,14 +11,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
+from lessonbook.backends import LocalBackend
 from lessonbook.book import Lessonbook
-from lessonbook.engine import Engine
 from lessonbook.errors import LessonbookError
 from lessonbook.records import LearningPoint, digest
 from lessonbook.report.html.templating import STYLE, environment
 from lessonbook.server.access import Admin
 from lessonbook.server.problems import explain
-from lessonbook.store.views import Views
+from lessonbook.store.queries import Queries
 
 PAGE_SIZE = 25
 _STYLE_URL = f"/style.css?v={digest(STYLE)}"
@@ -26,15 +26,15 @@ _STYLE_URL = f"/style.css?v={digest(STYLE)}"
 Text = Annotated[str, Query(max_length=2000, pattern=r"^[^\x00]*$")]  # PostgreSQL takes no NUL.
 
 
-class Visit:
+class PageContext:
     """One request for a page. `page` is its number, in a list that has several."""
 
     def __init__(self, request: Request, caller: Admin, page: Annotated[int, Query(ge=1, le=10**7)] = 1) -> None:
         self.request, self.caller = request, caller
         self.scope: str = request.state.scope
         self.book: Lessonbook = request.app.state.book
-        self.engine: Engine = request.app.state.book.engine
-        self.views = Views(self.engine.store)
+        self.backend: LocalBackend = request.app.state.backend
+        self.views = Queries(self.backend.store)
         self.number = page
         self.offset = (page - 1) * PAGE_SIZE
         self.limit = PAGE_SIZE + 1  # The one more tells whether there is a next page, without counting.
@@ -54,7 +54,7 @@ class Visit:
         return RedirectResponse(_link(path, scope=self.scope, **query), 303)
 
 
-Page = Annotated[Visit, Depends()]
+Page = Annotated[PageContext, Depends()]
 
 
 class PageRoute(APIRoute):

@@ -4,17 +4,17 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
 from lessonbook.report.html import html_report
-from lessonbook.server.access import Admin, LocalEngine, Scope
+from lessonbook.server.access import Admin, Local, Scope
 
 router = APIRouter()
 
 
 @router.get("/report.html")
-def download_report(engine: LocalEngine, _: Admin, scope: Scope) -> Response:
+def download_report(backend: Local, _: Admin, scope: Scope) -> Response:
     headers = {"content-disposition": 'attachment; filename="report.html"'}
-    return HTMLResponse(html_report(engine, scope), headers=headers)
+    return HTMLResponse(html_report(backend, scope), headers=headers)
 
 
 @router.get("/v1/report")
-def get_report(engine: LocalEngine, _: Admin, scope: Scope) -> str:
-    return html_report(engine, scope)
+def get_report(backend: Local, _: Admin, scope: Scope) -> str:
+    return html_report(backend, scope)

@@ -7,8 +7,8 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Form, HTTPException, Response
 
-from lessonbook.engine.review import Plan, plan_roll_back
 from lessonbook.errors import UsageError
+from lessonbook.lessons.moderation import Plan, plan_roll_back
 from lessonbook.records import digest
 from lessonbook.server.pages.page import Page, PageRoute
 
@@ -16,26 +16,26 @@ router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/history")
-def history_page(visit: Page) -> Response:
-    changes = visit.views.changes(visit.scope, limit=visit.limit, offset=visit.offset)
-    return visit.render("history.html", changes=changes)
+def history_page(page: Page) -> Response:
+    changes = page.views.changes(page.scope, limit=page.limit, offset=page.offset)
+    return page.render("history.html", changes=changes)
 
 
 @router.get("/rollback")
-def rollback_page(visit: Page, to: datetime) -> Response:
+def rollback_page(page: Page, to: datetime) -> Response:
     moment = _in_utc(to)
-    plan = plan_roll_back(visit.engine.store, visit.scope, moment)
-    return visit.render("rollback.html", to=moment, total=len(plan), rows=visit.window(plan), seen=_summary(plan))
+    plan = plan_roll_back(page.backend.store, page.scope, moment)
+    return page.render("rollback.html", to=moment, total=len(plan), rows=page.window(plan), seen=_summary(plan))
 
 
 @router.post("/rollback")
-def roll_back_from_page(visit: Page, to: datetime, seen: Annotated[str, Form()]) -> Response:
+def roll_back_from_page(page: Page, to: datetime, seen: Annotated[str, Form()]) -> Response:
     moment = _in_utc(to)
-    with visit.engine.store.write(visit.scope):
-        if _summary(plan_roll_back(visit.engine.store, visit.scope, moment)) != seen:
+    with page.backend.store.write(page.scope):
+        if _summary(plan_roll_back(page.backend.store, page.scope, moment)) != seen:
             raise HTTPException(409, "The lessons changed after the preview. Open it again to see what would change.")
-        visit.engine.roll_back(visit.scope, moment, visit.caller.name)
-    return visit.go("/history", done="rollback")
+        page.backend.roll_back(page.scope, moment, page.caller.name)
+    return page.go("/history", done="rollback")
 
 
 def _summary(plan: Plan) -> str:

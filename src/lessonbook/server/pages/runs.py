@@ -9,18 +9,18 @@ router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/runs")
-def runs_page(visit: Page, failed: bool = False, q: Text = "") -> Response:
-    rows = visit.book.runs(limit=visit.limit, offset=visit.offset, failed=failed, search=q.strip(), scope=visit.scope)
-    return visit.render("runs.html", rows=rows, failed=failed, q=q)
+def runs_page(page: Page, failed: bool = False, q: Text = "") -> Response:
+    rows = page.book.runs(limit=page.limit, offset=page.offset, failed=failed, search=q.strip(), scope=page.scope)
+    return page.render("runs.html", rows=rows, failed=failed, q=q)
 
 
 @router.get("/run")
-def run_page(visit: Page, id: Text) -> Response:
-    run = visit.book.experience(id, scope=visit.scope)
+def run_page(page: Page, id: Text) -> Response:
+    run = page.book.experience(id, scope=page.scope)
     exposures = [
         (exposure, point)
-        for exposure in visit.engine.exposures(visit.scope, id)
-        if (point := visit.views.version(visit.scope, exposure.lesson, exposure.version))
+        for exposure in page.backend.exposures(page.scope, id)
+        if (point := page.views.version(page.scope, exposure.lesson, exposure.version))
     ]
     events = _events(run)
     errors = [
@@ -28,7 +28,7 @@ def run_page(visit: Page, id: Text) -> Response:
         for index, (position, event) in enumerate(events)
         if isinstance(event, Step) and event.error is not None
     ]
-    return visit.render("run.html", run=run, exposures=exposures, events=visit.window(events), errors=errors)
+    return page.render("run.html", run=run, exposures=exposures, events=page.window(events), errors=errors)
 
 
 def _events(run: Experience) -> list[tuple[int, Step | Turn]]:

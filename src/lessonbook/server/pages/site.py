@@ -15,6 +15,6 @@ async def style_sheet() -> Response:
 
 
 @router.get("/scopes")
-def scopes_page(visit: Page, q: Text = "") -> Response:
-    names = [name for name in visible_scopes(visit.caller, visit.book) if q.strip().casefold() in name.casefold()]
-    return visit.render("scopes.html", rows=list(visit.views.sizes(visit.window(names)).items()), q=q)
+def scopes_page(page: Page, q: Text = "") -> Response:
+    names = [name for name in visible_scopes(page.caller, page.book) if q.strip().casefold() in name.casefold()]
+    return page.render("scopes.html", rows=list(page.views.sizes(page.window(names)).items()), q=q)

@@ -1,0 +1,182 @@
+"""The back end for a server's address. Each method is a request."""
+
+import functools
+import inspect
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import wait
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+import orjson
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from lessonbook.backends.http.connection import AGENT_TIMEOUT_S, DEFAULT_TIMEOUT_S, ServerConnection
+from lessonbook.backends.http.upload import Upload, outcome_json, run_json
+from lessonbook.backends.local import LocalBackend
+from lessonbook.defaults import DEFAULT_EMBEDDER
+from lessonbook.errors import StoreError, UsageError
+from lessonbook.faults import FaultLog
+from lessonbook.lessons.assignment import Assignment
+from lessonbook.recording.serialize import plain_json, redacted, serialize_run
+from lessonbook.records import (
+    Experience,
+    Exposure,
+    ImportResult,
+    Outcome,
+    ReflectionResult,
+    ReflectionType,
+    Skipped,
+    Subject,
+    new_id,
+)
+from lessonbook.settings import Settings
+from lessonbook.store import SerializedRun
+from lessonbook.text.redaction import Redactor
+from lessonbook.threads import DaemonExecutor
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_USERS_TEXT = ("point", "fields", "result")
+_BYTES_A_SECOND = 500_000
+"""How slowly a server may take in a large run."""
+_WINDING_UP = 10.0
+"""Seconds that a reflection gets to answer once it is told to stop."""
+
+
+def _route(
+    method: str, path: str, local: Callable[Concatenate[LocalBackend, Arguments], Result]
+) -> Callable[Concatenate["HttpBackend", Arguments], Result]:
+    """A method with the signature of the local one. The server's route takes its arguments by the same names."""
+    signature = inspect.signature(local)
+    reader = functools.cache(lambda: TypeAdapter[Result](get_type_hints(local)["return"]))
+
+    def call(self: "HttpBackend", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        fields = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
+        if method == "GET":
+            return reader().validate_python(self._server.request(method, path, fields))
+        fields |= {name: redacted(fields[name], self.redactor) for name in _USERS_TEXT if name in fields}
+        return reader().validate_python(self._post(path, fields.pop("scope"), fields))
+
+    return call
+
+
+class HttpBackend:
+    """Implements `Backend`.
+
+    Secrets are removed here too, so that they never travel, and so that the client's own patterns apply.
+    """
+
+    path: Path | None = None
+
+    def __init__(self, location: str, settings: Settings, token: str | None) -> None:
+        _refuse_server_options(settings)
+        self.settings = settings
+        self.redactor = Redactor(settings.redact)
+        self.faults = FaultLog(self.redactor)
+        self._server = ServerConnection(location, token)
+        self.name, self.token_id = self._server.name, self._server.token_id
+
+    def close(self, timeout: float) -> bool:
+        self._server.close()
+        return True
+
+    def assign(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
+        fields = {"task": task, "unit": unit, "tools": tools, "always": always or self.settings.holdout == 0}
+        return Assignment(**self._post("briefings", scope, fields, AGENT_TIMEOUT_S))
+
+    def assign_for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
+        fields = {"failure": key, "unit": unit, "always": always or self.settings.holdout == 0}
+        return Assignment(**self._post("briefings", scope, fields, AGENT_TIMEOUT_S))
+
+    def record(
+        self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
+    ) -> None:
+        body = b'{"run":%b,"exposures":%b,"prompt_tokens":%d}' % (run_json(serialized), to_json(exposures), tokens)
+        self._post(
+            "runs", scope, body, timeout if timeout <= AGENT_TIMEOUT_S else timeout + len(body) / _BYTES_A_SECOND
+        )
+
+    def feedback(self, scope: str, outcome: Outcome, timeout: float) -> None:
+        self._post("feedback", scope, outcome_json(outcome, self.redactor), timeout)
+
+    def import_runs(self, scope: str, items: Iterable[Experience | Outcome | Skipped]) -> ImportResult:
+        return Upload(lambda body: self._post("import", scope, body, 5 * DEFAULT_TIMEOUT_S), self.redactor).send(items)
+
+    def experiences(self, scope: str, after: int) -> tuple[list[Experience], int]:
+        page = self._server.request("GET", "export", {"scope": scope, "after": after})
+        return [Experience(**run) for run in page["runs"]], page["after"]
+
+    def reflect(
+        self,
+        scope: str,
+        subject: Subject | None,
+        type: ReflectionType,
+        dry_run: bool,
+        keep: bool,
+        stop: threading.Event,
+    ) -> ReflectionResult:
+        if isinstance(subject, list):
+            clean = [orjson.loads(run_json(serialize_run(run, self.redactor))) for run in subject]
+        else:
+            clean = redacted(subject, self.redactor)
+        fields = {"subject": clean, "type": type, "dry_run": dry_run, "keep": keep, "handle": new_id()}
+        answer = DaemonExecutor().submit(self._post, "reflect", scope, fields, math.inf)
+        deadline = math.inf
+        while not wait([answer], 0.1).done:
+            if stop.is_set():
+                deadline = min(deadline, time.monotonic() + _WINDING_UP)
+                if time.monotonic() > deadline:
+                    raise StoreError(f"The server {self.name} did not end the reflection in time.")
+                # Repeated, since behind a load balancer another server may get it.
+                self._post("reflect/stop", scope, {"handle": fields["handle"]}, _WINDING_UP)
+        return ReflectionResult(**answer.result())
+
+    experience = _route("GET", "run", LocalBackend.experience)
+    step_count = _route("GET", "run/step-count", LocalBackend.step_count)
+    exposures = _route("GET", "run/exposures", LocalBackend.exposures)
+    runs = _route("GET", "runs", LocalBackend.runs)
+    scopes = _route("GET", "scopes", LocalBackend.scopes)
+    forget = _route("POST", "forget", LocalBackend.forget)
+    trim = _route("POST", "trim", LocalBackend.trim)
+    reflections = _route("GET", "reflections", LocalBackend.reflections)
+    keep_reflection = _route("POST", "reflections", LocalBackend.keep_reflection)
+    reflection_summaries = _route("GET", "reflections/figures", LocalBackend.reflection_summaries)
+    recall = _route("POST", "recall", LocalBackend.recall)
+    add_lesson = _route("POST", "lessons", LocalBackend.add_lesson)
+    lessons = _route("GET", "lessons", LocalBackend.lessons)
+    lesson = _route("GET", "lesson", LocalBackend.lesson)
+    history = _route("GET", "lesson/history", LocalBackend.history)
+    decide = _route("POST", "lesson/review", LocalBackend.decide)
+    edit = _route("POST", "lesson/edit", LocalBackend.edit)
+    roll_back = _route("POST", "lessons/roll-back", LocalBackend.roll_back)
+    effect = _route("GET", "lesson/effect", LocalBackend.effect)
+    effects = _route("GET", "effects", LocalBackend.effects)
+    overall_effect = _route("GET", "effects/overall", LocalBackend.overall_effect)
+    nudge = _route("POST", "lesson/nudge", LocalBackend.nudge)
+    applications = _route("GET", "applications", LocalBackend.applications)
+    note_application = _route("POST", "applications", LocalBackend.note_application)
+
+    def html_report(self, scope: str) -> str:
+        return str(self._server.request("GET", "report", {"scope": scope}))
+
+    def _post(self, path: str, scope: str, body: bytes | dict[str, Any], timeout: float = DEFAULT_TIMEOUT_S) -> Any:
+        data = body if isinstance(body, bytes) else plain_json(body)
+        return self._server.request("POST", path, {"scope": scope}, data, timeout)
+
+
+def _refuse_server_options(settings: Settings) -> None:
+    """Turning the embedder or the background off asks for less work in this process, which does none of it."""
+    defaults = Settings()
+    harmless = {"embedder": (None, DEFAULT_EMBEDDER), "holdout": (None, 0), "background": (True, False)}
+    given = [
+        name
+        for name, value in settings
+        if name != "redact" and value not in harmless.get(name, [getattr(defaults, name)])
+    ]
+    if given:
+        raise UsageError(f"A client cannot set {', '.join(given)}: the server decides. See `lessonbook serve --help`.")

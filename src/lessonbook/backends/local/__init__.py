@@ -1,0 +1,5 @@
+"""A book in a database. `Lessonbook` is its public face."""
+
+from lessonbook.backends.local.backend import LocalBackend
+
+__all__ = ["LocalBackend"]

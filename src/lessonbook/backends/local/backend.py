@@ -1,0 +1,256 @@
+"""The back end for a SQLite file or a PostgreSQL database. It wires the parts of a book together."""
+
+import threading
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lessonbook.errors import LessonbookError
+from lessonbook.faults import FaultLog
+from lessonbook.lessons import moderation
+from lessonbook.lessons.assignment import Assigner, Assignment
+from lessonbook.lessons.curator import Curator
+from lessonbook.lessons.moderation import Decision
+from lessonbook.recall.embedding import load_embedder
+from lessonbook.recall.retriever import Retriever
+from lessonbook.recording.ingest import Ingester
+from lessonbook.recording.serialize import redacted, serialize_run
+from lessonbook.records import (
+    LIVE,
+    Change,
+    Experience,
+    Exposure,
+    ImportResult,
+    LearningPoint,
+    Outcome,
+    ReflectionResult,
+    ReflectionType,
+    RunSummary,
+    Skipped,
+    Subject,
+)
+from lessonbook.settings import Retention, Settings
+from lessonbook.store import SerializedRun, Store
+from lessonbook.store.reflections import ReflectionSummary
+from lessonbook.store.sqlite import WRITE_TIMEOUT_S
+from lessonbook.text.redaction import Redactor
+from lessonbook.trials import BookEffect, Effect, Trials
+
+if TYPE_CHECKING:
+    from lessonbook.backends.local.background import BackgroundReflector
+    from lessonbook.llm import Client
+    from lessonbook.reflection.runner import ReflectionRunner
+
+
+class LocalBackend:
+    """Implements `Backend`. The server and practice, which need a database, also use its parts."""
+
+    token_id = ""
+
+    def __init__(self, location: str, settings: Settings) -> None:
+        embedder = load_embedder(settings.embedder)
+        self.settings = settings
+        self.redactor = Redactor(settings.redact)
+        self.faults = FaultLog(self.redactor)
+        self.store = Store(location)
+        self.name, self.path = self.store.name, self.store.path
+        try:
+            self.client = _client(settings, self.store)
+        except LessonbookError:
+            self.store.close()
+            raise
+        self.retriever = Retriever(self.store, embedder)
+        self.trials = Trials(self.store, settings.holdout, settings.learning_rate)
+        self.curator = Curator(
+            self.store, self.retriever, review=settings.review, threshold=settings.learning_threshold
+        )
+        self._assigner = Assigner(self.retriever, self.trials, settings)
+        self.ingester = Ingester(self.store, self.trials, self.redactor)
+        self._background: BackgroundReflector | None = None
+        if settings.background:
+            from lessonbook.backends.local import background
+
+            self._background = background.BackgroundReflector(self.reflector, self.scopes, self.faults.note, settings)
+
+    @cached_property
+    def reflector(self) -> "ReflectionRunner":
+        from lessonbook.reflection.runner import ReflectionRunner
+
+        return ReflectionRunner(
+            self.store, self.retriever, self.curator, self.client, self.ingester.report, self.settings
+        )
+
+    def close(self, timeout: float) -> bool:
+        ended = self._background.close(timeout) if self._background else True
+        self.store.close()
+        return ended
+
+    # Runs
+
+    def assign(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
+        return self._assigner.for_task(scope, task, unit, tools, always)
+
+    def assign_for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
+        return self._assigner.for_failure(scope, key, unit, always)
+
+    def record(
+        self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
+    ) -> None:
+        self.ingester.record(scope, serialized, exposures, tokens, timeout)
+        self.notice(scope, 1)
+
+    def feedback(self, scope: str, outcome: Outcome, timeout: float = WRITE_TIMEOUT_S) -> None:
+        with self.store.write(scope, timeout):
+            is_news = self.ingester.report(scope, outcome)
+        self.notice(scope, is_news)
+
+    def import_runs(self, scope: str, items: Iterable[Experience | Outcome | Skipped]) -> ImportResult:
+        result = self.ingester.import_runs(scope, items)
+        self.notice(scope, result.imported + result.updated)
+        return result
+
+    def experiences(self, scope: str, after: int) -> tuple[list[Experience], int]:
+        page = self.store.runs.after(scope, after)
+        return [stored.run for stored in page], page[-1].seq if page else after
+
+    def experience(self, scope: str, id: str) -> Experience:
+        return self.store.runs.get(scope, id).run
+
+    def step_count(self, scope: str, id: str) -> int:
+        return len(self.experience(scope, id).steps)
+
+    def exposures(self, scope: str, id: str) -> list[Exposure]:
+        return self.trials.exposures(scope, self.store.runs.get(scope, id).seq)
+
+    def runs(self, scope: str, limit: int, offset: int, failed: bool, search: str) -> list[RunSummary]:
+        return self.store.runs.summaries(scope, limit=limit, offset=offset, failed=failed, search=search)
+
+    def scopes(self) -> list[str]:
+        return self.store.scopes.names()
+
+    def forget(self, scope: str, id: str | None) -> int:
+        from lessonbook.backends.local.forgetting import forget_run, forget_scope
+
+        return forget_scope(self.store, scope) if id is None else forget_run(self.store, self.trials, scope, id)
+
+    def trim(self, scope: str, retention: Retention) -> int:
+        from lessonbook.backends.local.trimming import trim
+
+        return trim(self.store, scope, retention)
+
+    # Reflection
+
+    def reflect(
+        self,
+        scope: str,
+        subject: Subject | None,
+        type: ReflectionType,
+        dry_run: bool,
+        keep: bool,
+        stop: threading.Event,
+    ) -> ReflectionResult:
+        if subject is None:
+            result = self.reflector.on_book(scope, type, stop, dry_run=dry_run)
+            assert result is not None
+            return result.model_copy(update={"learning_points": self.trials.annotate(scope, result.learning_points)})
+        if isinstance(subject, list):
+            subject = [serialize_run(run, self.redactor).run for run in subject]
+        elif isinstance(subject, str):
+            subject = str(redacted(subject, self.redactor))
+        else:
+            subject = subject.model_validate(redacted(subject, self.redactor))
+        return self.reflector.on_subject(scope, subject, type, stop, dry_run=dry_run, keep=keep)
+
+    def reflections(self, scope: str, limit: int) -> list[ReflectionResult]:
+        return self.store.reflections.latest(scope, limit)
+
+    def keep_reflection(self, scope: str, result: ReflectionResult) -> None:
+        clean = ReflectionResult.model_validate(redacted(result, self.redactor))
+        with self.store.write(scope) as conn:
+            self.store.reflections.add(conn, scope, clean)
+
+    def reflection_summaries(self, scope: str) -> list[ReflectionSummary]:
+        return self.store.reflections.figures(scope)
+
+    # Lessons
+
+    def recall(self, scope: str, task: str, tools: Collection[str] | None) -> list[LearningPoint]:
+        return self.trials.annotate(scope, self._assigner.fitting(scope, task, tools, wait=True))
+
+    def add_lesson(self, scope: str, point: LearningPoint, pinned: bool, by: str) -> LearningPoint:
+        """A lesson that was learned from runs, and not pinned, still needs its three groups."""
+        own = pinned or point.origin == "person"
+        fields = redacted(point, self.redactor) | {"status": "pinned" if pinned else "pending", "approved": own}
+        draft = LearningPoint.model_validate(fields)
+        support = [run for id in draft.evidence if (run := self.store.runs.find(scope, id))]
+        stored = self.curator.offer(scope, draft, support, trusted=own, by=by)
+        return self.trials.annotate(scope, [stored])[0] if stored else draft
+
+    def lessons(self, scope: str) -> list[LearningPoint]:
+        return self._as_seen_here(scope, self.store.lessons.all(scope))
+
+    def lesson(self, scope: str, id: str) -> LearningPoint:
+        return self._as_seen_here(scope, [self.store.lessons.get(scope, id)])[0]
+
+    def history(self, scope: str, id: str) -> list[Change]:
+        return self.store.lessons.history(scope, self.store.lessons.get(scope, id).id)
+
+    def decide(self, scope: str, id: str, decision: Decision, by: str) -> LearningPoint:
+        return moderation.decide(self.store, self.curator, scope, id, decision, by)
+
+    def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
+        return moderation.edit(self.store, self.curator, scope, id, redacted(fields, self.redactor), by)
+
+    def roll_back(self, scope: str, to: datetime, by: str) -> list[LearningPoint]:
+        return moderation.roll_back(self.store, scope, to, by)
+
+    # Trials
+
+    def effect(self, scope: str, id: str) -> Effect:
+        return self.trials.effect(scope, id)
+
+    def effects(self, scope: str) -> dict[str, Effect]:
+        return self.trials.effects(scope)
+
+    def overall_effect(self, scope: str) -> BookEffect:
+        return self.trials.overall(scope)
+
+    def nudge(self, scope: str, id: str, success: bool) -> None:
+        self.trials.nudge(scope, id, success)
+
+    def applications(self, scope: str) -> tuple[int, int]:
+        applied, successful = self.trials.applications(scope)
+        more, more_successful = self._noted_applications(scope)
+        return applied + more, successful + more_successful
+
+    def note_application(self, scope: str, success: bool) -> None:
+        with self.store.write(scope) as conn:
+            applied, successful = self._noted_applications(scope)
+            self.store.scopes.save_state(conn, scope, "applications", b"%d %d" % (applied + 1, successful + success))
+
+    def _as_seen_here(self, scope: str, points: list[LearningPoint]) -> list[LearningPoint]:
+        """Under review, a lesson that a process without review put on trial is still waiting for a person."""
+        return [
+            point.model_copy(update={"status": "pending"})
+            if self.settings.review and point.status in LIVE and not point.approved
+            else point
+            for point in self.trials.annotate(scope, points)
+        ]
+
+    def _noted_applications(self, scope: str) -> tuple[int, int]:
+        applied, successful = (self.store.scopes.state(scope, "applications") or b"0 0").split()
+        return int(applied), int(successful)
+
+    def notice(self, scope: str, changes: int) -> None:
+        if self._background and changes:
+            self._background.notice(scope, changes)
+
+
+def _client(settings: Settings, store: Store) -> "Client | None":
+    if settings.llm is None:
+        return None
+    from lessonbook.llm import DAILY_TOKENS, Client
+
+    cap = DAILY_TOKENS if settings.daily_tokens is None else settings.daily_tokens
+    return Client(settings.llm, store, daily_tokens=cap, base_url=settings.llm_url, context_tokens=settings.llm_context)

@@ -1,0 +1,133 @@
+"""What a book's back end does, whether it opens a database or talks to a server."""
+
+import threading
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+
+from lessonbook.faults import FaultLog
+from lessonbook.lessons.assignment import Assignment
+from lessonbook.lessons.moderation import Decision
+from lessonbook.records import (
+    Change,
+    Experience,
+    Exposure,
+    ImportResult,
+    LearningPoint,
+    Outcome,
+    ReflectionResult,
+    ReflectionType,
+    RunSummary,
+    Skipped,
+    Subject,
+)
+from lessonbook.settings import Retention, Settings
+from lessonbook.store import SerializedRun
+from lessonbook.store.reflections import ReflectionSummary
+from lessonbook.text.redaction import Redactor
+from lessonbook.trials import BookEffect, Effect
+
+
+class Backend(Protocol):
+    """Every method takes checked, plain values, may block, and raises only `LessonbookError`.
+
+    A method without a docstring does what the method of `Lessonbook` with its name does.
+    """
+
+    name: str
+    """The location without any password."""
+    path: Path | None
+    """The book's file, if it has one."""
+    token_id: str
+    """Tells apart the outboxes of a server's tokens. Empty for a database."""
+    settings: Settings
+    redactor: Redactor
+    faults: FaultLog
+
+    def close(self, timeout: float) -> bool:
+        """Returns whether background work ended within the timeout."""
+
+    # While an agent waits
+
+    def assign(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
+        """Draws the lessons for a task. See `delivery.assign`."""
+
+    def assign_for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
+        """Draws the lessons for a failure, given by its key. See `delivery.hint`."""
+
+    def record(
+        self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
+    ) -> None:
+        """Stores a live run with the lessons that fitted it, which took `tokens`. A repeat changes nothing."""
+
+    def feedback(self, scope: str, outcome: Outcome, timeout: float) -> None: ...
+
+    # Runs
+
+    def import_runs(self, scope: str, items: Iterable[Experience | Outcome | Skipped]) -> ImportResult:
+        """Stores what is new among runs and outcomes from a log."""
+
+    def experiences(self, scope: str, after: int) -> tuple[list[Experience], int]:
+        """A page of runs, and the `after` for the next page. The first page is after 0, and the last is empty."""
+
+    def experience(self, scope: str, id: str) -> Experience: ...
+
+    def step_count(self, scope: str, id: str) -> int:
+        """The number of steps in a stored run. An agent's token may ask this, and may not read the run."""
+
+    def exposures(self, scope: str, id: str) -> list[Exposure]: ...
+    def runs(self, scope: str, limit: int, offset: int, failed: bool, search: str) -> list[RunSummary]: ...
+    def scopes(self) -> list[str]: ...
+    def forget(self, scope: str, id: str | None) -> int: ...
+    def trim(self, scope: str, retention: Retention) -> int: ...
+
+    # Reflection
+
+    def reflect(
+        self,
+        scope: str,
+        subject: Subject | None,
+        type: ReflectionType,
+        dry_run: bool,
+        keep: bool,
+        stop: threading.Event,
+    ) -> ReflectionResult:
+        """Once `stop` is set, it returns what it has found so far."""
+
+    def reflections(self, scope: str, limit: int) -> list[ReflectionResult]: ...
+
+    def keep_reflection(self, scope: str, result: ReflectionResult) -> None:
+        """Adds a result to the history, unless it is there already."""
+
+    def reflection_summaries(self, scope: str) -> list[ReflectionSummary]:
+        """The figures of every reflection, oldest first."""
+
+    # Lessons
+
+    def recall(self, scope: str, task: str, tools: Collection[str] | None) -> list[LearningPoint]: ...
+    def add_lesson(self, scope: str, point: LearningPoint, pinned: bool, by: str) -> LearningPoint: ...
+    def lessons(self, scope: str) -> list[LearningPoint]: ...
+    def lesson(self, scope: str, id: str) -> LearningPoint: ...
+    def history(self, scope: str, id: str) -> list[Change]: ...
+
+    def decide(self, scope: str, id: str, decision: Decision, by: str) -> LearningPoint:
+        """Approves, rejects, pins, unpins, retires or restores a lesson."""
+
+    def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint: ...
+    def roll_back(self, scope: str, to: datetime, by: str) -> list[LearningPoint]: ...
+
+    # Trials
+
+    def effect(self, scope: str, id: str) -> Effect: ...
+    def effects(self, scope: str) -> dict[str, Effect]: ...
+    def overall_effect(self, scope: str) -> BookEffect: ...
+
+    def nudge(self, scope: str, id: str, success: bool) -> None:
+        """Counts a use of a lesson outside any run. It moves the lesson's `effectiveness`, and no verdict."""
+
+    def applications(self, scope: str) -> tuple[int, int]:
+        """How often lessons were applied, and how often with success: in runs, and by `note_application`."""
+
+    def note_application(self, scope: str, success: bool) -> None:
+        """Counts a use of some lesson outside any run."""

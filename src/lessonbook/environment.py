@@ -1,0 +1,36 @@
+"""What Lessonbook reads from environment variables. The hook imports this, so it needs only the standard library."""
+
+import os
+from pathlib import Path
+
+from lessonbook.errors import UsageError
+
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True) | dict.fromkeys(
+    ("", "0", "false", "f", "no", "n", "off"), False
+)
+
+
+def variable(name: str) -> str | None:
+    """The value of `LESSONBOOK_<name>`, or None if it is unset or empty."""
+    return os.environ.get(f"LESSONBOOK_{name}") or None
+
+
+def flag(name: str) -> bool:
+    """Whether `LESSONBOOK_<name>` is on. An unknown word is an error, since it may have been meant as "on"."""
+    value = (variable(name) or "").strip().lower()
+    if value not in _FLAGS:
+        raise UsageError(f"LESSONBOOK_{name} is {value!r}. Set it to 1 or yes, or to 0 or no.")
+    return _FLAGS[value]
+
+
+def redaction_patterns() -> list[str]:
+    return list(filter(None, (variable("REDACT") or "").splitlines()))
+
+
+def state_folder() -> Path:
+    """Where outboxes and the hook's helpers keep their files."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").absolute() / "lessonbook"
+
+
+def is_server_url(location: str) -> bool:
+    return location.startswith(("http://", "https://"))

@@ -1,0 +1,56 @@
+"""Writes a file whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from lessonbook.errors import UsageError
+
+
+@contextmanager
+def explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot {verb} {os.fspath(path)}: {str(error.strerror or error).lower()}.") from error
+
+
+def is_there(path: Path) -> bool:
+    """Whether the file exists. A folder or a device is never taken for a file to read and replace."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a regular file. Give the name of a file.")
+    return path.exists()
+
+
+@contextmanager
+def atomic_write(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """Yields a file that replaces `path` when the block ends. An old file passes on its permissions and owner."""
+    draft = path.with_name(f".{path.name[-60:]}.{os.urandom(4).hex()}.part")
+    try:
+        draft.touch(mode, exist_ok=False)
+        if path.exists():
+            shutil.copymode(path, draft)
+            with suppress(AttributeError, PermissionError):  # Only root can give a file away, and not on Windows.
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """`atomic_write` for a path that a user named. It follows links, makes folders, and explains its errors."""
+    with explained("write", path):
+        target = Path(os.path.realpath(path))
+        if is_there(target) and not os.access(target, os.W_OK):
+            raise PermissionError("it is read-only")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(target, mode) as file:
+            yield file

@@ -1,0 +1,237 @@
+"""Turns chat messages into a run: OpenAI chat and Responses, Anthropic, LangChain and OpenTelemetry GenAI."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lessonbook.errors import LogError
+from lessonbook.formats.core import dialects
+from lessonbook.formats.core.dialects import call_id, first, is_message, role_of, unwrapped
+from lessonbook.formats.core.fields import dig, number, parsed, tokens_in, well_formed
+from lessonbook.formats.core.steps import as_call, content_fields
+from lessonbook.records import Experience, as_text
+from lessonbook.text.tool_errors import error_in, is_no_error, message_in
+
+_TEXTS = (None, "text", "input_text", "output_text", "refusal")
+_MARKS = frozenset({"is_error", "isError", *dialects.ERRORS, "status", "success", "exit_code"})
+_FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_VERCEL_OUTPUTS = ("text", "json", "content")
+
+
+def from_messages(messages: Iterable[Mapping[str, Any]], **known: Any) -> Experience:
+    """The run that these messages tell. `known` sets any other field of the `Experience`, such as `id`."""
+    with well_formed():
+        return Conversation(messages).run(**known)
+
+
+def reply_in(value: Any) -> list[Any]:
+    """The messages in a model's response, in any provider's shape."""
+    value = parsed(value)
+    if isinstance(value, list):
+        return [message for item in value for message in reply_in(item)]
+    if not isinstance(value, dict) or is_message(value):
+        return [value] if isinstance(value, dict) else []
+    for key in ("choices", "generations", "candidates"):
+        if isinstance(value.get(key), list):
+            return reply_in(value[key][:1])
+    inner = (value.get(key) for key in ("message", "messages", "output", "body", "content"))
+    return next(filter(None, (reply_in(part) for part in inner if not isinstance(part, str))), [])
+
+
+def tool_reply(value: Any) -> tuple[str | None, dict[str, Any]] | None:
+    """If this is a tool's message: the id of its call, and its result or error."""
+    message = unwrapped(value) if isinstance(value, dict) else {}
+    if role_of(message) == "tool" or message.keys() - {"isError", "is_error"} == {"content"}:
+        return call_id(message), _outcome(message)
+    return None
+
+
+def text_of(content: Any) -> str:
+    """The words in a message's content, without its images, thoughts and calls."""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(text_of, content)))
+    if isinstance(content, dict):
+        is_said = content.get("type") in _TEXTS and content.get("thought") is not True
+        return text_of(first(content, ("text", "content", "refusal", "value"))) if is_said else ""
+    return as_text(content)
+
+
+def settled(result: Any, failed: bool | None = None) -> dict[str, Any]:
+    """The `result` and `error` of a step. Where the log has no flag, the result's own marks decide."""
+    if not isinstance(result, str) and _is_blocks(result):
+        result = text_of(result)
+    error = error_in(result) if failed is None else message_in(result).strip() if failed else None
+    return {"result": result if error is None else None, "error": error}
+
+
+class Conversation:
+    """Gathers messages, and pairs each tool result with its call."""
+
+    def __init__(self, messages: Iterable[Mapping[str, Any]] = ()) -> None:
+        self.task: str | None = None
+        self.instructions: list[str] = []
+        self.steps: list[dict[str, Any]] = []
+        self.turns: list[dict[str, Any]] = []
+        self.call_ids: list[str | None] = []
+        self.unasked: dict[str | None, dict[str, Any]] = {}
+        """Results whose call is not among the messages."""
+        self.output: str | None = None
+        self.tokens = 0
+        self.unread: set[str] = set()
+        """The fields of steps in which neither arguments nor a result nor an error was found."""
+        self._waiting: dict[str | None, list[dict[str, Any]]] = {}
+        for message in messages:
+            self.add(message)
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.steps) or self.output is not None
+
+    def add(self, message: Any) -> None:
+        if not isinstance(message, dict):
+            raise LogError(f"a message is {as_text(message)[:40]!r}; expected an object with a role")
+        role = dialects.ROLES.get(str(message.get("role"))) or role_of(message := unwrapped(message))
+        if role is None and dialects.is_model_message(message):
+            for part in dialects.model_turn(message):
+                self.add(part)
+        elif role is None:
+            if "type" not in message:
+                raise LogError(f"a message has the role {message.get('role')!r}; expected user, assistant or tool")
+            self._block(message)
+        elif role == "assistant" and dialects.is_ui_message(message):
+            for part in dialects.ui_turn(message):
+                self.add(part)
+        elif message.get("requestor") != "user":  # A simulated user's own tools are not the agent's.
+            self._message(role, message)
+
+    def say(self, role: str, text: str) -> None:
+        if not text or text.isspace():
+            return
+        if role == "system":
+            self.instructions += [] if text in self.instructions[:8] else [text]
+        elif self.task is None and role == "user":
+            self.task = text
+        elif self.task is not None or self.steps:  # A greeting before the task tells nothing.
+            self.turns.append({"role": role, "text": text, "after": len(self.steps)})
+            self.output = text if role == "assistant" else self.output
+
+    def call(self, call: Any) -> dict[str, Any]:
+        if not isinstance(call, dict):
+            raise LogError(f"a tool call is {as_text(call)[:40]!r}; expected an object with a name")
+        inner = call.get("function") or call.get("custom")
+        inner = inner if isinstance(inner, dict) else call
+        name = inner.get("name") or dialects.tool_name(inner, call.get("type"))
+        if not isinstance(name, str) or not name:
+            raise LogError("a tool call has no name")
+        step = {"tool": name, "arguments": parsed(first(inner, dialects.ARGUMENTS))}
+        self.steps.append(step)
+        self.call_ids.append(key := call_id(call))
+        self._waiting.setdefault(key, []).append(step)
+        return step
+
+    def answer(self, result: Mapping[str, Any]) -> None:
+        self._answered(call_id(result), result.get("name")).update(_outcome(result))
+
+    def step(self, step: Mapping[str, Any]) -> None:
+        """Adds a call that has its result beside it."""
+        added = self.call(call := as_call(step))
+        added.update(_outcome(call))
+        if all(added[name] is None for name in ("arguments", "result", "error")):
+            self.unread |= content_fields(step)
+
+    def run(self, **known: Any) -> Experience:
+        found = {
+            "input": self.task,
+            "output": self.output,
+            "steps": self.steps,
+            "turns": self.turns,
+            "instructions": "\n\n".join(self.instructions),
+            "tokens": self.tokens or None,
+            "origin": "imported",
+        }
+        return Experience.model_validate(found | {key: value for key, value in known.items() if value is not None})
+
+    def _message(self, role: str, message: Mapping[str, Any]) -> None:
+        content = message.get("content") or first(message, dialects.SAID) or message.get("refusal")
+        blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else ()
+        if role == "tool" and not (blocks and dialects.is_result(blocks[0])):
+            self.answer(message)
+            return
+        if content and role != "tool":
+            self.say(role, text_of(content) or (as_text(content) if isinstance(content, dict) else ""))
+        before = len(self.steps)
+        for block in blocks:
+            self._block(block)
+        if role == "assistant":
+            in_blocks = set(self.call_ids[before:]) if blocks else ()
+            for call in dialects.calls_in(message):
+                if not (in_blocks and isinstance(call, dict) and call_id(call) in in_blocks):
+                    self.call(call)  # LangChain lists a call both as a block and in `tool_calls`.
+            if usage := message.get("usage") or message.get("usage_metadata"):
+                self.tokens += tokens_in(usage)
+
+    def _block(self, block: Mapping[str, Any]) -> None:
+        kind = str(block.get("type"))
+        if kind.endswith(dialects.RESULTS):
+            self.answer(block)
+        elif kind.endswith(dialects.CALLS):
+            step = self.call(block)
+            if block.get("error") or block.get("status") == "failed" or first(block, ("output", "outputs", "results")):
+                step.update(_outcome(block))
+        else:
+            if call := first(block, dialects.CALL_KEYS):
+                self.call(call)
+            if isinstance(result := first(block, dialects.RESULT_KEYS), dict):
+                self.answer(result)
+
+    def _answered(self, key: str | None, name: Any) -> dict[str, Any]:
+        """The step that a result with this id and tool belongs to. Where ids are missing, the order decides."""
+        if key not in self._waiting and self._waiting and (key is None or None in self._waiting):
+            key = None if None in self._waiting else next(iter(self._waiting))
+        if waiting := self._waiting.get(key):
+            if len(waiting) == 1:
+                return self._waiting.pop(key)[0]
+            return waiting.pop(next((at for at, step in enumerate(waiting[:64]) if step["tool"] == name), 0))
+        if isinstance(name, str) and key is None:
+            self.steps.append(step := {"tool": name})
+            self.call_ids.append(key)
+        else:
+            step = self.unasked[key] = {}
+        return step
+
+
+def _outcome(result: Mapping[str, Any]) -> dict[str, Any]:
+    content = first(result, dialects.CONTENTS)
+    if type(content) is str and _MARKS.isdisjoint(result):
+        return settled(content)
+    errors = (result.get(name) for name in dialects.ERRORS)
+    error = next((one for one in errors if not is_no_error(one) and str(one).lower() not in _FLAGS), None)
+    flag = _FLAGS.get(str(first(result, ("is_error", "isError", "error"))).lower())
+    if error and flag is not False:
+        return settled(error, True)
+    if isinstance(content, dict) and "value" in content and str(content.get("type")).endswith(_VERCEL_OUTPUTS):
+        flag, content = content["type"].startswith("error") or flag, content["value"]
+    elif "toolUseId" in result and isinstance(content, list) and len(content) == 1:  # Bedrock.
+        content = dig(content[0], "json") or content
+    elif result.get("type") == "shell_call_output" and (failed := [one for one in content or () if _has_failed(one)]):
+        return settled(failed[0].get("stderr") or failed[0].get("stdout") or failed[0]["outcome"], True)
+    refused = isinstance(content, dict) and str(content.get("type")).endswith("_error")
+    stated = result.get("status") in ("error", "failed") or _FLAGS.get(str(result.get("success")).lower()) is False
+    if refused or stated or number(result.get("exit_code")):
+        return settled(content, True)
+    # A flag of false is believed, except in MCP, where it is the default of tools that return their errors.
+    return settled(content, flag or (None if "isError" in result else flag))
+
+
+def _has_failed(command: Any) -> bool:
+    return bool(dig(command, "outcome", "exit_code")) or dig(command, "outcome", "type") == "timeout"
+
+
+def _is_blocks(value: Any) -> bool:
+    blocks = value if isinstance(value, list) else [value]
+    kinds = (*_TEXTS[1:], "image", "input_image", "image_url")
+    if not blocks or not all(isinstance(block, dict) for block in blocks):
+        return False
+    typed = all(block.get("type") in kinds and not block.keys() & {"name", "value", "id"} for block in blocks)
+    return typed or (blocks is value and all(block.keys() == {"text"} for block in blocks))

@@ -1,0 +1,157 @@
+"""Turns the verdicts, rewards and named scores in logs into outcomes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+from unicodedata import normalize
+
+from lessonbook.errors import LogError
+from lessonbook.formats.core.fields import Named, amount, number, plain
+
+VERDICTS = ("success", "succeeded", "successful", "is_success", "passed", "pass", "resolved", "correct", "is_correct")
+SCORES = ("reward", "score", "reward_info.reward")
+LABELS = ("outcome", "verdict", "label", "result", "status", "feedback")
+"""Names that often hold something else, so that a value which is no outcome is passed over."""
+NOTES = ("note", "notes", "comment", "feedback")
+
+_ENDED = ("ok", "completed", "complete", "done", "finished")
+_SUCCEEDED = ("success", "succeeded")
+_PASSED = "true yes y t pass passed successful resolved solved correct good positive thumbs_up 👍 成功 通过 是"
+_FAILED = "false no n f fail failed failure error unsuccessful unresolved unsolved incorrect wrong bad negative"
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys((*_PASSED.split(), *_ENDED, *_SUCCEEDED, "wahr", "vrai"), True),
+    **{f"not_{word}": False for word in (*_PASSED.split(), *_ENDED, *_SUCCEEDED)},
+    **dict.fromkeys(f"{_FAILED} thumbs_down timeout 👎 失败 未通过 否 falsch faux".split(), False),
+    **dict.fromkeys(("", "-", "none", "null", "nan", "na", "n/a", "#n/a", "unknown", "pending"), None),
+}
+_HYPHEN = re.compile(r"(?<=[a-z])-(?=[a-z])")
+_OVERALL = re.compile(
+    r"(?:is|user|human|task|answer|overall|final|agent|goal|response)*"
+    r"(?:success(?:ful)?|correct(?:ness)?|pass(?:ed)?|(?:re)?solved|accura(?:cy|te)|helpful(?:ness)?|quality|feedback"
+    r"|thumbs?(?:up)?(?:down)?|liked?|reward|outcome|score|complet(?:ion|ed)|exactmatch|(?P<stars>rating|satisfaction))"
+    r"(?:score)?"
+)
+
+Verdict = tuple[bool | None, float | None]
+
+
+def verdict(value: object) -> Verdict:
+    """The success that a word or a flag reports, or the score that a number does."""
+    if value is None or isinstance(value, bool):
+        return value, None
+    if isinstance(value, dict):
+        return outcome_of(Named(value))
+    word = _word(value)
+    if word in _WORDS:
+        return _WORDS[word], None
+    score = amount(word.rstrip("_%"))
+    if score is None:
+        raise LogError(f"{str(value)[:40]!r} is no outcome; expected true or false, pass or fail, or a number like 0.5")
+    return None, score / 100 if word.endswith("%") else score
+
+
+def passes(score: float | None, highest: float) -> bool | None:
+    """Only the ends of a scale from 0 to 1 are verdicts. Where scores go higher, 1 may be the worst."""
+    return None if score is None or highest > 1 else {-1.0: False, 0.0: False, 1.0: True}.get(score)
+
+
+def outcome_of(record: Named, field: str | None = None) -> Verdict:
+    """The success that a record states in so many words, and its score."""
+    if field:
+        return verdict(record.first(field))
+    success, share = verdict(record.first(*VERDICTS))
+    success = passes(share, 1) if success is None else success
+    if success is None and record.first(*LABELS) is not None:
+        success = next((said for name in LABELS if (said := _label(name, record.first(name))) is not None), None)
+    worded, score = verdict(record.first(*SCORES))
+    return (worded if success is None else success), (share if score is None and success is None else score)
+
+
+def succeeded(record: Named) -> bool:
+    """Whether the status claims a success, which counts where nothing else tells the outcome."""
+    return _word(record.first("status")) in _SUCCEEDED
+
+
+class OutcomeLabels:
+    """Notices a field that gave some runs an outcome and others none, so that the rate of success is skewed."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+        self._unread: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def note(self, record: Named, *, has_outcome: bool) -> None:
+        if record.first(*LABELS) is None:
+            return
+        for name in LABELS:
+            if name in NOTES or not isinstance(label := record.first(name), str):
+                continue
+            if _label(name, label) is not None or (name == "status" and succeeded(record)):
+                self._read.add(name)
+            elif not has_outcome and _WORDS.get(_word(label), True) is not None:
+                words = self._unread[name]
+                words[label[:30] if label[:30] in words or len(words) < 5 else "…"] += 1
+
+    def complaints(self) -> Iterator[str]:
+        for name in sorted(self._read & self._unread.keys()):
+            words = self._unread[name]
+            yield (
+                f"the {name} {', '.join(map(repr, words))} does not say whether a run went well, so the success rate "
+                f"leaves out {words.total():,} of the runs; write pass or fail, or give --outcome-field"
+            )
+
+
+def _word(value: object) -> str:
+    return "_".join(_HYPHEN.sub(" ", normalize("NFKC", str(value)[:80]).lower()).split())
+
+
+def _label(name: str, label: object) -> bool | None:
+    if isinstance(label, dict):
+        success, score = verdict(label)
+        return passes(score, 1) if success is None else success
+    word = _word(label)
+    if name == "status":  # "ok" says that the run ended, not that it was right. For "success", see `succeeded`.
+        return None if word in _ENDED + _SUCCEEDED else _WORDS.get(word)
+    if name == "result":  # The agent's answer may be "yes" or 1.
+        return _WORDS[word] if word in ("pass", "passed", "success", "fail", "failed", "failure") else None
+    if name == "label":  # So may the class that it was meant to find.
+        return _WORDS.get(word) if word not in ("positive", "negative", "yes", "no") else None
+    return _WORDS.get(word, passes(number(label), 1) if name != "feedback" else None)
+
+
+@dataclass(frozen=True)
+class Score:
+    """A named score that a tracing tool keeps for a trace, or for one of its spans."""
+
+    trace: str
+    name: str
+    value: Any
+    span: str | None = None
+    comment: str | None = None
+    by_model: bool = False
+
+
+def combined(scores: Sequence[Score], highest: dict[str, float], field: str | None) -> dict[str, Any]:
+    """The outcome that a trace's scores report. A score such as `toxicity` does not say whether the run went well."""
+    overall = [score for score in scores if _is_overall(score.name, field)]
+    chosen = [score for score in overall if not score.by_model] or overall
+    verdicts, values = set(), []
+    for score in chosen:
+        value = number(score.value)
+        stars = (match := _OVERALL.fullmatch(plain(score.name))) and match["stars"]
+        said = _WORDS.get(_word(score.value)) if value is None else passes(value, 5 if stars else highest[score.name])
+        verdicts.add(said)
+        values += [] if value is None else [value]
+    verdicts.discard(None)
+    return {
+        "success": all(verdicts) if verdicts else None,
+        "score": fmean(values) if values else None,
+        "judged": bool(verdicts) and chosen[0].by_model,
+        "notes": [str(score.comment) for score in scores if score.comment and not score.by_model],
+    }
+
+
+def _is_overall(name: str, field: str | None) -> bool:
+    return plain(name) == plain(field) if field else bool(_OVERALL.fullmatch(plain(name[:80])))

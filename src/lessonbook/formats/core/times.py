@@ -1,0 +1,57 @@
+"""The times in logs."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from unicodedata import normalize
+
+from lessonbook.formats.core.fields import amount, number
+
+_YEAR_2100 = 4_102_444_800
+"""Later times are stand-ins for "never", and would give a run centuries of duration."""
+_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+_ZONE_NAME = re.compile(r"(?<![A-Za-z])(?!GMT|OCT|SAT)[A-Z]{1,4}T\b")
+
+
+def moment(value: object) -> datetime | None:
+    """A time from text or from a Unix time in any unit, or None if unclear. One without a zone is taken as UTC."""
+    if value is None:
+        return None
+    if (count := number(value)) is not None:
+        while count > 1e11:
+            count /= 1000
+        return datetime.fromtimestamp(count, UTC) if 1e8 < count < _YEAR_2100 else None
+    if not isinstance(value, str) or len(value) > 64:
+        return None
+    try:
+        found: datetime | None = datetime.fromisoformat(value.strip())
+    except ValueError:
+        found = _spelled(value)
+    return found.replace(tzinfo=found.tzinfo or UTC) if found and 1970 < found.year < 2100 else None
+
+
+def _spelled(text: str) -> datetime | None:
+    """A date in another spelling, if the order of day and month is beyond doubt."""
+    from dateutil.parser import parse
+
+    text = re.sub("[年月]", "-", normalize("NFKC", text).strip()).replace("日", " ")
+    if not _YEAR.search(text) or _ZONE_NAME.search(text):
+        return None
+    orders = (False,) if _YEAR.match(text) else (False, True)
+    try:
+        readings = {parse(text, dayfirst=order, default=datetime.min) for order in orders}  # noqa: DTZ901
+    except (ValueError, ArithmeticError):
+        return None
+    return readings.pop() if len(readings) == 1 else None
+
+
+def timing(times: Iterable[datetime | None]) -> dict[str, Any]:
+    """The `timestamp` and `duration` of a run in which things happened at these times, as far as they are known."""
+    known = sorted(filter(None, times))
+    return {"timestamp": known[0], "duration": known[-1] - known[0] or None} if known else {}
+
+
+def seconds(value: object, unit: float = 1) -> timedelta | None:
+    count = amount(value)
+    return timedelta(seconds=count * unit) if count is not None and 0 <= count < 1e10 else None

@@ -1,0 +1,1 @@
+"""How lessons enter a book, change, and are assigned to runs."""

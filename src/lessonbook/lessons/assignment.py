@@ -1,0 +1,69 @@
+"""Decides which lessons a run is shown: those that fit, within the token budget, less those that a trial withholds."""
+
+from collections.abc import Collection
+
+from pydantic import Field
+
+from lessonbook.recall.prompt import render, within_budget, worked_examples
+from lessonbook.recall.retriever import Retriever
+from lessonbook.records import Example, Exposure, LearningPoint, Record
+from lessonbook.settings import Settings
+from lessonbook.text.words import count_tokens
+from lessonbook.trials import Trials
+
+MAX_HINTS = 2
+"""Lessons shown after one failed call."""
+
+
+class Assignment(Record):
+    """The lessons for one run, or for one failed call in it."""
+
+    lessons: list[LearningPoint] = Field(default_factory=list)
+    """Those that are shown."""
+    exposures: list[Exposure] = Field(default_factory=list)
+    """All that fitted, the withheld ones too."""
+
+    @property
+    def prompt(self) -> str:
+        return render(self.lessons)
+
+    @property
+    def examples(self) -> list[Example]:
+        return worked_examples(self.lessons)
+
+    @property
+    def prompt_tokens(self) -> int:
+        """What the drawn lessons add to the prompt."""
+        return count_tokens(self.prompt) if self.exposures else 0
+
+
+class Assigner:
+    """`unit` is what a trial randomises: the run's group, or else its id. `always` withholds nothing."""
+
+    def __init__(self, retriever: Retriever, trials: Trials, settings: Settings) -> None:
+        self._retriever = retriever
+        self._trials = trials
+        self._settings = settings
+
+    def fitting(self, scope: str, task: str, tools: Collection[str] | None, *, wait: bool) -> list[LearningPoint]:
+        most, threshold = self._settings.max_lessons, self._settings.relevance_threshold
+        limit = 100 * most if self._settings.review else most
+        found = self._retriever.search(scope, task, tools=tools, limit=limit, threshold=threshold, wait=wait)
+        return self._allowed(found)[:most]
+
+    def for_task(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
+        return self._draw(scope, unit, self.fitting(scope, task, tools, wait=False), always)
+
+    def for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
+        return self._draw(scope, unit, self._allowed(self._retriever.for_failure(scope, key))[:MAX_HINTS], always)
+
+    def _allowed(self, lessons: list[LearningPoint]) -> list[LearningPoint]:
+        return [point for point in lessons if point.approved or not self._settings.review]
+
+    def _draw(self, scope: str, unit: str, lessons: list[LearningPoint], always: bool) -> Assignment:
+        # The budget comes before the draw, so that withholding one lesson never makes room for another.
+        eligible = within_budget(lessons, self._settings.prompt_tokens)
+        if not eligible:
+            return Assignment()
+        exposures, shown = self._trials.assign(scope, unit, eligible, always=always)
+        return Assignment(lessons=shown, exposures=exposures)

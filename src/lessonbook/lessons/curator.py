@@ -1,0 +1,211 @@
+"""The one way in which lessons enter and change: one at a time, each change a version."""
+
+from collections.abc import Callable, Collection, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from lessonbook.recall import boilerplate
+from lessonbook.recall.retriever import Retriever
+from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint, Status, now
+from lessonbook.store import Store, StoredRun
+
+EXAMPLES = 40
+"""Tasks and run ids kept with a lesson."""
+EXAMPLE_LENGTH = 400
+
+
+class Curator:
+    def __init__(self, store: Store, retriever: Retriever, *, review: bool, threshold: float) -> None:
+        self._store = store
+        self._retriever = retriever
+        self.review = review
+        self.threshold = threshold
+
+    def offer(
+        self,
+        scope: str,
+        draft: LearningPoint,
+        support: Sequence[StoredRun] = (),
+        *,
+        trusted: bool = False,
+        by: str = "",
+    ) -> LearningPoint | None:
+        """Adds a lesson, or corroborates the one that has the draft's id or says the same.
+
+        `support` is the runs that it rests on. A `trusted` draft is the developer's own, and needs none. The lessons
+        that it `replaces` are retired once it is live. Returns None if it was not worth storing.
+        """
+        while True:
+            # Comparing may load a model, so it is done outside the transaction, and again if the book has moved on.
+            revision = self._store.lessons.revision(scope)
+            same = self._same(scope, draft)
+            with self._store.write(scope) as conn:
+                if self._store.lessons.revision(scope)[1] == revision[1]:
+                    numbers = {stored.seq for stored in support}
+                    if numbers and numbers - self._store.runs.existing(numbers):
+                        return None  # A run was forgotten meanwhile, and the draft may hold something of it.
+                    if same:
+                        return self._corroborate(conn, scope, same, draft, support, trusted, by or draft.origin)
+                    return self._add(conn, scope, draft, support, trusted, by or draft.origin)
+
+    def change(self, scope: str, id: str, *, by: str, reason: str, **fields: Any) -> LearningPoint:
+        """Sets fields of a lesson."""
+        with self._store.write(scope) as conn:
+            old = self._store.lessons.get(scope, id)
+            new = LearningPoint.model_validate(dict(old) | fields)
+            return old if new == old else self._save(conn, scope, new, by, reason)
+
+    def retire(
+        self, scope: str, id: str, *, by: str, reason: str, superseded: bool = False, merged_into: str | None = None
+    ) -> bool:
+        """Retires a lesson unless it is pinned. Returns whether it did."""
+        with self._store.write(scope) as conn:
+            point = self._store.lessons.find(scope, id)
+            if point is None or point.status in ("pinned", "retired"):
+                return False
+            retired = {"status": "retired", "superseded": superseded, "merged_into": merged_into}
+            self._save(conn, scope, point.model_copy(update=retired), by, reason)
+            return True
+
+    def learn_boilerplate(self, scope: str, tasks: Collection[str]) -> None:
+        """Notes the sentences that these tasks are wrapped in, and takes them out of the lessons' examples."""
+        if not (found := boilerplate.find(tasks)) or found <= boilerplate.known(self._store, scope):
+            return
+        with self._store.write(scope) as conn:
+            digests = " ".join(sorted(found | boilerplate.known(self._store, scope)))
+            self._store.scopes.save_state(conn, scope, boilerplate.STATE, digests.encode())
+            essence = self._essence(scope)
+            for point in self._store.lessons.all(scope):
+                runs = [stored.run for id in point.evidence if (stored := self._store.runs.find(scope, id))]
+                whole = {run.task[:EXAMPLE_LENGTH]: run.task for run in runs}
+                examples = [essence(whole.get(text, text))[:EXAMPLE_LENGTH] for text in point.examples]
+                self.change(scope, point.id, by="counting", reason="preamble taken out of examples", examples=examples)
+
+    def _essence(self, scope: str) -> Callable[[str], str]:
+        return partial(boilerplate.without, boilerplate.known(self._store, scope))
+
+    def _same(self, scope: str, draft: LearningPoint) -> LearningPoint | None:
+        if draft.id and (point := self._store.lessons.find(scope, draft.id)):
+            return point
+        if draft.origin == "counting":
+            for point in sorted(self._store.lessons.written_by(scope, "practice"), key=lambda p: p.status == "retired"):
+                if set(draft.targets) & set(point.targets):
+                    return point  # It has been checked by replay, and has a real example.
+        duplicate = self._retriever.find_duplicate(scope, draft)
+        if duplicate is None or (draft.id and duplicate.origin == draft.origin == "counting"):
+            return None  # Counted lessons share their phrasing, and their ids tell them apart.
+        if draft.status == "pinned" and duplicate.lesson != draft.lesson:
+            return None
+        if duplicate.id in draft.replaces and duplicate.lesson != draft.lesson:
+            return None
+        return self._store.lessons.find(scope, duplicate.id)
+
+    def _add(
+        self,
+        conn: sa.Connection,
+        scope: str,
+        draft: LearningPoint,
+        support: Sequence[StoredRun],
+        trusted: bool,
+        by: str,
+    ) -> LearningPoint | None:
+        if not trusted and draft.confidence < self.threshold:
+            return None
+        groups = max(draft.groups, len({stored.run.group_key for stored in support}))
+        point = draft.model_copy(
+            update=cited(draft, support, self._essence(scope))
+            | {"groups": groups, "status": "pending", "held": self.review}
+        )
+        point = point.model_copy(update={"status": self._status(point, draft, trusted)})
+        point = self._save(conn, scope, point, by, f"learned from {groups} groups" if groups else "added")
+        self._store.lessons.support(conn, scope, point.id, _links(support))
+        return point
+
+    def _corroborate(
+        self,
+        conn: sa.Connection,
+        scope: str,
+        old: LearningPoint,
+        draft: LearningPoint,
+        support: Sequence[StoredRun],
+        trusted: bool,
+        by: str,
+    ) -> LearningPoint:
+        lessons = self._store.lessons
+        if old.status == "retired" and not (draft.approved or self._is_back(scope, old, support)):
+            return old
+        known = {group for _, group in lessons.supporters(scope, old.id, 10 * EXAMPLES)}
+        fresh = [stored for stored in support if stored.run.group_key not in known]
+        lessons.support(conn, scope, old.id, _links(support))
+        groups = max(old.groups, draft.groups, lessons.count_groups(scope, old.id))
+        fields: dict[str, Any] = {
+            "worked": old.worked or draft.worked,
+            "approved": old.approved or (draft.approved and draft.lesson == old.lesson),
+            "context": old.context or draft.context,
+            "examples": _latest(draft.examples, old.examples),
+            "targets": _latest(old.targets, draft.targets),
+            "replaces": [id for id in _latest(old.replaces, draft.replaces) if id != old.id],
+        }
+        if old.status == "pending" and old.id == draft.id and not old.approved:
+            fields["lesson"] = draft.lesson  # Nobody has seen it yet, so the better informed wording wins.
+        # With thousands of groups, a version for each further one would only swell the book.
+        newest = max((stored.run.timestamp for stored in support), default=old.timestamp)
+        if groups > old.groups * 1.02 or newest - old.timestamp > timedelta(days=1) or old.status == "retired":
+            confidence = max(old.confidence, draft.confidence, support_confidence(groups) * draft.confidence)
+            fields |= cited(old.model_copy(update=fields), fresh, self._essence(scope))
+            fields |= {"groups": groups, "confidence": confidence, "timestamp": now()}
+        new = old.model_copy(update=fields)
+        new = new.model_copy(update={"status": self._status(new, draft, trusted)})
+        return old if new == old else self._save(conn, scope, new, by, f"corroborated: {new.groups} groups")
+
+    def _is_back(self, scope: str, retired: LearningPoint, support: Sequence[StoredRun]) -> bool:
+        """Only a superseded lesson returns, and only on new evidence. A trial's or a person's verdict stands."""
+        history = self._store.lessons.history(scope, retired.id)
+        last_live = max((index for index, change in enumerate(history) if change.point.status != "retired"), default=-1)
+        retirement = history[last_live + 1]
+        later = {stored.run.group_key for stored in support if stored.run.timestamp > retirement.timestamp}
+        return retired.superseded and len(later) >= MIN_GROUPS
+
+    def _status(self, point: LearningPoint, draft: LearningPoint, trusted: bool) -> Status:
+        if trusted and draft.status == "pinned":
+            return "pinned"
+        if point.status in LIVE:
+            return point.status
+        supported = trusted or point.groups >= MIN_GROUPS
+        return "trial" if supported and (point.approved or not (self.review or point.held)) else "pending"
+
+    def _save(self, conn: sa.Connection, scope: str, point: LearningPoint, by: str, reason: str) -> LearningPoint:
+        replaced = point.replaces if point.status in LIVE else []
+        if replaced:
+            point = point.model_copy(update={"replaces": []})
+        point = self._store.lessons.save(conn, scope, point, by=by, reason=reason)
+        for id in replaced:
+            self.retire(scope, id, by=by, reason=f"superseded by {point.id}", superseded=True)
+        return point
+
+
+def support_confidence(groups: int) -> float:
+    """Laplace's rule of succession: the chance that the next group agrees, when all so far did."""
+    return (groups + 1) / (groups + 2)
+
+
+def cited(point: LearningPoint, support: Sequence[StoredRun], gist: Callable[[str], str] = str) -> dict[str, list[str]]:
+    latest = {stored.run.group_key: stored for stored in sorted(support, key=lambda stored: stored.seq)}
+    runs = [stored.run for stored in sorted(latest.values(), key=lambda stored: -stored.seq)]
+    return {
+        "examples": _latest([gist(run.task)[:EXAMPLE_LENGTH] for run in runs if run.task], point.examples),
+        "evidence": _latest([run.id for run in runs], point.evidence),
+    }
+
+
+def _latest(new: list[str], old: list[str]) -> list[str]:
+    """The old items, behind whatever is new. Unchanged if nothing is."""
+    added = [item for item in dict.fromkeys(new) if item not in old]
+    return (added + old)[: max(EXAMPLES, len(old))]
+
+
+def _links(support: Sequence[StoredRun]) -> list[tuple[int, str]]:
+    return [(stored.seq, stored.run.group_key) for stored in support]

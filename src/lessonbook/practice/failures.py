@@ -1,0 +1,44 @@
+"""What went wrong in an attempt, in words that may enter a prompt."""
+
+from dataclasses import dataclass
+
+from lessonbook.records import Experience, Step, as_text
+from lessonbook.text.clipping import clip, on_one_line
+from lessonbook.text.injection import gives_orders
+from lessonbook.text.signatures import failure_key, headline, last_unrecovered_failure
+
+LONGEST_QUOTE = 240
+
+
+@dataclass(frozen=True)
+class AttemptFailure:
+    key: str
+    """The same for failures of one kind, whatever the task."""
+    text: str
+    """The error or the checker's note, or "" if there was neither."""
+    step: Step | None = None
+
+    @classmethod
+    def of(cls, run: Experience) -> "AttemptFailure":
+        """The last error that the run did not get past, or else a note on it, or else its exception."""
+        if step := last_unrecovered_failure(run):
+            return cls(failure_key(step) or "", _quotable(headline(step.error or "")), step)
+        if run.notes:
+            return cls(_kind(run.notes[-1]), _quotable(run.notes[-1]))
+        return cls(_kind(run.error), _quotable(headline(run.error))) if run.error else cls("", "")
+
+
+def calls(steps: list[Step]) -> str:
+    return ", then ".join(f"{step.tool}({quoted_line(as_text(step.arguments))})" for step in steps)
+
+
+def quoted_line(text: str, length: int = LONGEST_QUOTE) -> str:
+    return clip(on_one_line(text[: 10 * length]), length)
+
+
+def _kind(message: str) -> str:
+    return failure_key(Step(tool="run", error=message)) or ""
+
+
+def _quotable(text: str) -> str:
+    return "" if gives_orders(text[: 10 * LONGEST_QUOTE]) else quoted_line(text).replace('"', "'").rstrip(".。")

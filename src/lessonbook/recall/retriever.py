@@ -1,0 +1,113 @@
+"""Finds lessons: for a task, for a failure, and like another lesson."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from lessonbook import defaults
+from lessonbook.recall.boilerplate import strip_known
+from lessonbook.recall.cache import CachedIndex, IndexCache
+from lessonbook.recall.duplicates import is_duplicate
+from lessonbook.recall.embedding import Embedder, Vectors
+from lessonbook.recall.index import MEANING_SHARE, LessonIndex
+from lessonbook.recall.lesson_vectors import LessonEmbedder
+from lessonbook.recall.terms import GIST_LENGTH, Postings, Scores, bag, best, gist, start_and_end
+from lessonbook.recall.text_index import LessonTextIndex
+from lessonbook.records import LearningPoint
+from lessonbook.store import Store
+
+_MEGABYTE = 2**20
+_DUPLICATE_CANDIDATES = 12
+_NEAREST_CANDIDATES = 100
+
+
+class Retriever:
+    """Thread-safe. Only `find_duplicate`, `nearest` and `similarities` may be called inside a write to the store."""
+
+    def __init__(self, store: Store, embedder: Embedder | None) -> None:
+        self._store = store
+        self._embedder = embedder
+        self._indexes = IndexCache(store, LessonIndex, 250 * _MEGABYTE, in_writes=False)
+        self._text_indexes = IndexCache(store, LessonTextIndex, 50 * _MEGABYTE, in_writes=True)
+        self._lesson_embedder = LessonEmbedder(store, embedder) if embedder else None
+
+    def search(
+        self,
+        scope: str,
+        task: str,
+        *,
+        tools: Collection[str] | None = None,
+        limit: int = defaults.MAX_LESSONS,
+        threshold: float = defaults.RELEVANCE_THRESHOLD,
+        wait: bool = False,
+    ) -> list[LearningPoint]:
+        """The live lessons that fit the task, best first. `wait` is for callers that no agent is waiting on."""
+        if limit < 1 or not task.strip() or not (cached_index := self._with_vectors(scope, wait=wait)).index:
+            return []
+        task = strip_known(self._store, scope, task)
+        vector = (
+            next(iter(self._lesson_embedder.of_texts([gist(task)]).values()), None) if self._lesson_embedder else None
+        )
+        with cached_index.lock:
+            return cached_index.index.search(task, vector, tools, limit, threshold)
+
+    def prepare(self, scope: str) -> None:
+        """Embeds the lessons that lack a vector, so that no search has to."""
+        self._with_vectors(scope, wait=True)
+
+    def for_failure(self, scope: str, key: str) -> list[LearningPoint]:
+        """The live lessons that are meant to prevent this failure."""
+        cached_index = self._indexes.fresh(scope)
+        with cached_index.lock:
+            return cached_index.index.for_failure(key)
+
+    def find_duplicate(self, scope: str, point: LearningPoint) -> LearningPoint | None:
+        """Another stored lesson, of any status, that says the same for the same context."""
+        cached_index = self._text_indexes.fresh(scope)
+        with cached_index.lock:
+            candidates = cached_index.index.closest(point, _DUPLICATE_CANDIDATES, retired=True)
+        for other in sorted(candidates, key=lambda other: other.retired):
+            anywhere = not point.context.strip() or not other.context.strip()
+            if is_duplicate(point.lesson, other.lesson, self._embed) and (
+                anywhere or is_duplicate(point.context, other.context, self._embed)
+            ):
+                return self._store.lessons.find(scope, other.id)
+        return None
+
+    def nearest(self, scope: str, point: LearningPoint, n: int) -> list[LearningPoint]:
+        """The other lessons, not retired, whose text is most like this one's."""
+        cached_index = self._text_indexes.fresh(scope)
+        with cached_index.lock:
+            candidates = cached_index.index.closest(point, max(n, _NEAREST_CANDIDATES), retired=False)
+        scores = self.similarities([point.lesson], [other.lesson for other in candidates])[0]
+        found = (self._store.lessons.find(scope, candidates[place].id) for place in best(scores, n).tolist())
+        return [other for other in found if other]
+
+    def similarities(self, queries: list[str], candidates: list[str]) -> Scores:
+        """A row for each query and a column for each candidate, from 0 (unrelated) to 1 (the same)."""
+        scores = np.zeros((len(queries), len(candidates)), np.float32)
+        if not scores.size:
+            return scores
+        words = Postings()
+        for text in candidates:
+            words.add(bag(start_and_end(text, GIST_LENGTH)))
+        for row, text in enumerate(queries):
+            products, size = words.products(bag(start_and_end(text, GIST_LENGTH)))
+            scores[row] = products / (size or 1)
+        gists = [gist(text) for text in (*queries, *candidates)]
+        places = {text: place for place, text in enumerate(dict.fromkeys(gists))}
+        if (vectors := self._embed(list(places), wait=True)) is not None:
+            left, right = np.split(vectors[[places[text] for text in gists]], [len(queries)])
+            both = MEANING_SHARE * (left @ right.T) + (1 - MEANING_SHARE) * scores
+            scores = np.where(np.outer(left.any(axis=1), right.any(axis=1)), both, scores)
+        return scores.clip(0, 1)
+
+    def _embed(self, texts: list[str], wait: bool = False) -> Vectors | None:
+        return self._embedder.embed(texts, wait=wait) if self._embedder else None
+
+    def _with_vectors(self, scope: str, *, wait: bool) -> CachedIndex[LessonIndex]:
+        cached_index = self._indexes.fresh(scope)
+        if self._lesson_embedder and cached_index.index.unembedded:
+            self._lesson_embedder.complete(scope, cached_index, wait=wait)
+            self._indexes.keep(scope, cached_index)
+        return cached_index

@@ -1,0 +1,85 @@
+"""Takes a book's runs and outcomes to its back end, and knows which runs are still open."""
+
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+from lessonbook.backends import Backend
+from lessonbook.errors import NotFoundError
+from lessonbook.faults import log
+from lessonbook.forks import on_fork
+from lessonbook.recording.outbox import Outbox
+from lessonbook.recording.sender import OutboxSender
+from lessonbook.recording.serialize import redacted, serialize_run, storable_id
+from lessonbook.records import Experience, Exposure, Outcome, new_id
+
+_EXIT_TIMEOUT_S = 1.0
+
+
+class OpenRun(Protocol):
+    abandon: Callable[[], None] | None
+
+    def report(self, outcome: Outcome) -> bool: ...
+
+
+class Recorder:
+    """Each book has one, and its runs hold it. The back end is closed when the last of them is gone, or at exit."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        name = new_id() if backend.name == ":memory:" else backend.name
+        self.outbox = Outbox(name, backend.path, backend.token_id)
+        if count := sum(map(len, self.outbox.of_others().values())):
+            log.warning(
+                "Runs that were recorded with another token wait for %s, %d in all. See `lessonbook outbox --db %s`.",
+                *(name, count, name),
+            )
+        self._sender = OutboxSender(backend, self.outbox, backend.faults)
+        self._open_runs: weakref.WeakValueDictionary[tuple[str, str], OpenRun] = weakref.WeakValueDictionary()
+        # A child's copy of its parent's run is never stored, and feedback given to it would be lost.
+        on_fork(self, in_child=lambda recorder: recorder._open_runs.clear())
+        self._finalizer = weakref.finalize(self, backend.close, _EXIT_TIMEOUT_S)
+
+    def track(self, scope: str, id: str, run: OpenRun) -> None:
+        """Notes a run that has begun, so that feedback can reach it before it is stored."""
+        self._open_runs[scope, id] = run
+
+    def store(self, scope: str, run: Experience, exposures: list[Exposure], prompt_tokens: int) -> None:
+        """When this returns, the run is in the book or in the outbox, without its secrets."""
+        self._sender.send(scope, serialize_run(run, self.backend.redactor), exposures, prompt_tokens)
+
+    def feedback(self, scope: str, outcome: Outcome) -> None:
+        """Gives an outcome to its run if that is still open, and else to the book or the outbox."""
+        if (run := self._open_runs.get((scope, outcome.id))) is None or not run.report(outcome):
+            clean = {"id": storable_id(outcome.id), "note": redacted(outcome.note, self.backend.redactor)}
+            self._sender.report(scope, outcome.model_copy(update=clean))
+
+    def flush(self) -> None:
+        """Delivers what waits in the outbox, if the book will take it."""
+        self._sender.flush()
+
+    def is_waiting(self, scope: str, id: str) -> bool:
+        """Whether the outbox holds this run, or an outcome for it."""
+        return bool(self.outbox.about(scope, id))
+
+    def stored_steps(self, scope: str, id: str) -> int | None:
+        """The number of steps that the book has of a run. None if it does not have the run."""
+        self.flush()
+        try:
+            return self.backend.step_count(scope, id)
+        except NotFoundError:
+            return None
+
+    def group_after(self, task: object, group: str | None = None) -> str:
+        """The `group` that puts a later run in one group with an earlier run of this task and group."""
+        return serialize_run(Experience(input=task, group=group), self.backend.redactor).run.sequel_group
+
+    def close(self, timeout: float) -> None:
+        if not self._finalizer.detach():
+            return
+        for run in list(self._open_runs.values()):
+            if run.abandon:
+                run.abandon()
+        self.flush()
+        if not self.backend.close(timeout):
+            log.warning("Lessonbook's reflection had not stopped after %.1f s. It will store nothing more.", timeout)

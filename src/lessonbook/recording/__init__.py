@@ -1,0 +1,1 @@
+"""Takes runs and outcomes to the book, without their secrets and without loss."""

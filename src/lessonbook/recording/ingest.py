@@ -1,0 +1,148 @@
+"""Stores live runs, outcomes, and runs that come from logs."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from lessonbook.errors import NotFoundError
+from lessonbook.growth import RunOutline
+from lessonbook.recording.batches import import_in_batches
+from lessonbook.recording.serialize import serialize_run
+from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Skipped
+from lessonbook.store import SerializedRun, Store, StoredRun
+from lessonbook.store.runs import alias
+from lessonbook.text.injection import strip_lessons
+from lessonbook.text.redaction import Redactor
+from lessonbook.trials import Trials
+
+
+class Ingester:
+    def __init__(self, store: Store, trials: Trials, redactor: Redactor) -> None:
+        self._store = store
+        self._trials = trials
+        self._redactor = redactor
+
+    def record(
+        self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
+    ) -> None:
+        """Stores a live run, once. It replaces its own shorter account. Another run with its id gets an alias."""
+        id = serialized.run.id
+        with self._store.write(scope, timeout) as conn:
+            if head := self._store.runs.heads(scope, [id]).get(id):
+                seq, fingerprint = head
+                if fingerprint == serialized.fingerprint:
+                    return
+                if (stored := self._store.runs.find(scope, id)) and _has_grown(stored.run, serialized.run):
+                    self._trials.remove(conn, scope, seq)
+                    run = self._store.runs.replace(conn, scope, seq, serialized)
+                    self._trials.record(conn, scope, seq, run, exposures, tokens)
+                    return
+                self._store.runs.set_aside(conn, seq, id, fingerprint)
+            [seq] = self._store.runs.add(conn, scope, [serialized])
+            self._trials.record(conn, scope, seq, serialized.run, exposures, tokens)
+
+    def report(self, scope: str, outcome: Outcome, *, logged: bool = False) -> bool:
+        """Applies an outcome to its run, and tells whether it changed anything."""
+        if outcome.note:
+            outcome = outcome.model_copy(update={"note": strip_lessons(self._redactor.text(outcome.note))})
+        with self._store.write(scope) as conn:
+            stored = self._store.runs.get(scope, outcome.id)
+            outcome = self._store.runs.weigh(conn, stored.seq, outcome, logged=logged)
+            run = self._store.runs.revise(conn, scope, stored, outcome)
+            if run:
+                self._trials.revise(conn, scope, stored.seq, run)
+            return run is not None
+
+    def import_runs(self, scope: str, items: Iterable[Experience | Outcome | Skipped]) -> ImportResult:
+        """Stores what is new among the items."""
+        seen: set[str] = set()
+        return import_in_batches(
+            items,
+            self._redactor,
+            add_runs=lambda batch: ImportResult(**self._add(scope, batch, seen)),
+            add_outcomes=lambda outcomes: self._report_all(scope, outcomes),
+        )
+
+    def _report_all(self, scope: str, outcomes: list[Outcome]) -> ImportResult:
+        counts: Counter[str] = Counter()
+        skipped = []
+        with self._store.write(scope):
+            for outcome in outcomes:
+                try:
+                    counts["updated" if self.report(scope, outcome, logged=True) else "unchanged"] += 1
+                except NotFoundError as error:
+                    skipped.append(Skipped(file="outcomes", reason=str(error)))
+        return ImportResult(**counts, skipped=skipped)
+
+    def _add(self, scope: str, batch: list[SerializedRun], seen: set[str]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        with self._store.write(scope) as conn:
+            heads = self._store.runs.heads(scope, [serialized.run.id for serialized in batch])
+            new: dict[str, SerializedRun] = {}
+            clashing = []
+            for serialized in batch:
+                id = serialized.run.id
+                if id in heads and heads[id][1] == serialized.fingerprint:
+                    counts["unchanged"] += 1
+                elif id in heads or id in new:
+                    clashing.append((serialized, id in seen))
+                else:
+                    new[id] = serialized
+                seen.add(id)
+            if new:
+                counts["imported"] += len(self._store.runs.add(conn, scope, list(new.values())))
+            counts.update(self._reconcile(conn, scope, serialized, repeated) for serialized, repeated in clashing)
+        return counts
+
+    def _reconcile(self, conn: sa.Connection, scope: str, serialized: SerializedRun, repeated: bool) -> str:
+        """Decides whether a run whose id is taken is the stored one, perhaps grown, or another run."""
+        new = serialized.run
+        other = new.model_copy(update={"id": alias(new.id, serialized.fingerprint[:8])})
+        heads = self._store.runs.heads(scope, [new.id, other.id])
+        if other.id in heads or heads[new.id][1] == serialized.fingerprint:
+            return "unchanged"
+        stored = self._store.runs.find(scope, new.id)
+        if stored and (verdict := self._as_the_same(conn, scope, stored, serialized, repeated)):
+            return verdict
+        self._store.runs.add(conn, scope, [serialized._replace(run=other)])
+        return "imported"
+
+    def _as_the_same(
+        self, conn: sa.Connection, scope: str, stored: StoredRun, serialized: SerializedRun, repeated: bool
+    ) -> str:
+        new = serialized.run
+        before, after = (RunOutline.of(run, with_replies=False) for run in (stored.run, new))
+        if stored.run.origin != "imported" and stored.run.task == new.task:
+            return "updated" if self._adopt_outcome(scope, stored, new) else "unchanged"
+        is_another_attempt = repeated and after == before and stored.run.success is not None
+        if after.continues(before) and not is_another_attempt:
+            if not repeated and (kept := _left_out(stored.run, new)):
+                serialized = serialize_run(new.model_copy(update=kept), self._redactor)
+                if serialized.fingerprint == serialize_run(stored.run, self._redactor).fingerprint:
+                    return "unchanged"
+            self._store.runs.replace(conn, scope, stored.seq, serialized)
+            return "updated"
+        if before.extends(after) and new.success is None:
+            return "unchanged"
+        return ""
+
+    def _adopt_outcome(self, scope: str, stored: StoredRun, logged: Experience) -> bool:
+        """The log of a run that was also recorded live adds at most its outcome."""
+        if stored.run.success is not None and not stored.run.judged:
+            return False
+        return self.report(scope, Outcome(id=logged.id, success=logged.success, score=logged.score), logged=True)
+
+
+def _left_out(old: Experience, new: Experience) -> dict[str, object]:
+    """What an earlier import knew and this one does not, as when it lacks `outcome_field`."""
+    names = [name for name in ("group", "score", "notes") if getattr(new, name) in (None, [])]
+    if new.success is None and old.error == new.error:  # A failure goes with the error that caused it.
+        names += ["success", "judged"]
+    return {name: getattr(old, name) for name in names if getattr(old, name) != getattr(new, name)}
+
+
+def _has_grown(old: Experience, new: Experience) -> bool:
+    before, after = (RunOutline.of(run, with_replies=False) for run in (old, new))
+    is_another_attempt = after == before and None not in (old.success, new.success)
+    return old.timestamp == new.timestamp and after.continues(before) and not is_another_attempt

@@ -1,0 +1,145 @@
+"""Makes a caller's values fit to store: plain JSON, without secrets and without echoes of our own lessons."""
+
+from datetime import timedelta
+from typing import Any
+
+import orjson
+from pydantic import BaseModel
+
+from lessonbook.records import Experience, Step, as_text, digest
+from lessonbook.store import SerializedRun
+from lessonbook.text.injection import OPEN, strip_lessons
+from lessonbook.text.redaction import Redactor
+from lessonbook.text.signatures import failure_key
+from lessonbook.text.tool_errors import error_in
+
+MAX_VALUE_CHARS = 4_000_000
+"""Characters kept of one argument, result or output of a live run."""
+MAX_DEPTH = 100
+
+_FIGURES = ("success", "duration", "score", "judged", "tokens", "origin")
+_KEYS = ("id", "timestamp", "group")
+_USERS_TEXT = tuple(name for name in Experience.model_fields if name not in (*_FIGURES, *_KEYS))
+"""Every other field, so that a new one is stored and redacted without a change here."""
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+
+
+def serialize_run(run: Experience, redactor: Redactor) -> SerializedRun:
+    raw = plain_json({name: getattr(run, name) for name in _USERS_TEXT})
+    clean = _cleaned(raw, redactor)
+    group = run.group and _storable(run.group)
+    if group and redactor.text(group) != group:
+        group = digest(group)  # Two secrets must not fall into one group.
+    figures = plain_json({name: getattr(run, name) for name in _FIGURES} | {"group": group})
+    body = b"%b,%b" % (clean[:-1], figures[1:])
+    id = storable_id(run.id)
+    if clean != raw or not isinstance(run.input, str) or not run.input.isascii() or (group, id) != (run.group, run.id):
+        run = Experience(id=id, timestamp=run.timestamp, **orjson.loads(body))
+    return SerializedRun(run, body, digest(body))
+
+
+def stored_failure_key(step: Step, redactor: Redactor) -> str | None:
+    """The failure key that a step will have once it is stored."""
+    raw = plain_json({"tool": step.tool, "arguments": step.arguments, "error": step.error})
+    return failure_key(Step(**orjson.loads(_cleaned(raw, redactor))))
+
+
+def to_step(tool: object, arguments: Any, result: Any, error: object) -> Step:
+    """A step from whatever a caller has: `error` may be text, an exception, or True if the result is the error."""
+    if isinstance(result, BaseException):  # As `asyncio.gather` returns it.
+        result, error = None, error if error and error is not True else result
+    result = snapshot(result)
+    if isinstance(error, BaseException):
+        message: str | None = describe(error)
+    elif error:
+        message = as_text(result if error is True else snapshot(error))
+    else:
+        message = error_in(result)
+    return Step(tool=str(tool), arguments=snapshot(arguments), result=result, error=message)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def with_detected_error(step: Step) -> Step:
+    """A result may mark itself as an error."""
+    error = error_in(step.result) if step.error is None else None
+    return step if error is None else step.model_copy(update={"error": error})
+
+
+def with_detected_errors(run: Experience) -> Experience:
+    """An `error` of null stays, since the reader of a log may know that a call which looks failed was not."""
+    steps = [step if "error" in step.model_fields_set else with_detected_error(step) for step in run.steps]
+    return run.model_copy(update={"steps": steps})
+
+
+def redacted(value: Any, redactor: Redactor) -> Any:
+    return orjson.loads(redactor.json(plain_json(value)))
+
+
+def snapshot(value: Any) -> Any:
+    """A plain copy, which the caller's later changes to the value do not reach."""
+    if value is None or (type(value) is str and len(value) <= MAX_VALUE_CHARS):
+        return value
+    data = plain_json(value)
+    if len(data) <= MAX_VALUE_CHARS:
+        return orjson.loads(data)
+    text = value if isinstance(value, str) else data.decode()
+    return text if len(text) <= MAX_VALUE_CHARS else f"{text[:MAX_VALUE_CHARS]}… ({len(text):,} characters in all)"
+
+
+def plain_json(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value, default=_plain, option=_OPTIONS)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_to_jsonable(value, frozenset()), option=_OPTIONS)
+
+
+def _cleaned(raw: bytes, redactor: Redactor) -> bytes:
+    clean = redactor.json(raw)
+    return orjson.dumps(_without_lessons(orjson.loads(clean))) if OPEN.encode() in clean else clean
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return vars(value) if value.__pydantic_extra__ is None else dict(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, set | frozenset | tuple):
+        return list(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _to_jsonable(value: Any, parents: frozenset[int]) -> Any:
+    """The slow way, for what JSON cannot hold: cycles, great depth, huge integers and broken Unicode."""
+    if id(value) in parents or len(parents) > MAX_DEPTH:
+        return "…"
+    if isinstance(value, dict):
+        return {_storable(str(key)): _to_jsonable(item, parents | {id(value)}) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_to_jsonable(item, parents | {id(value)}) for item in value]
+    if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    if isinstance(value, str):
+        return _storable(value)
+    try:
+        return _to_jsonable(_plain(value), parents | {id(value)})
+    except Exception:  # noqa: BLE001 - an object whose __str__ fails must not cost the run.
+        return f"<{type(value).__name__}>"
+
+
+def storable_id(id: object) -> str:
+    return _storable(str(id)).replace("\0", "?")
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _without_lessons(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_lessons(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_lessons(item) for item in value]
+    return strip_lessons(value) if isinstance(value, str) else value

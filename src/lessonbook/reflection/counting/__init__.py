@@ -1,0 +1,1 @@
+"""Reflection without a model: counts failures over all runs, and tests what mended them."""

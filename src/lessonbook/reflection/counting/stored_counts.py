@@ -1,0 +1,59 @@
+"""Keeps a scope's stored census level with its runs."""
+
+import threading
+from collections.abc import Collection
+from itertools import islice
+
+import sqlalchemy as sa
+
+from lessonbook.reflection.counting.counts import Counts, RunDigest
+from lessonbook.store import Store
+
+BATCH = 1000
+_STATE = "census"
+
+
+def load_counts(store: Store, scope: str) -> Counts:
+    return Counts(store.scopes.state(scope, _STATE))
+
+
+def update_counts(store: Store, scope: str, stop: threading.Event) -> tuple[Counts, int]:
+    """Counts the runs that are new or have a new outcome. Returns the census and how many those were."""
+    counted = 0
+    counts = load_counts(store, scope)
+    while not stop.is_set():
+        feed = islice(store.runs.changed_since(scope, counts.cursor), BATCH)
+        batch = [(stored.seq, stored.change, RunDigest.of(stored.run)) for stored in feed]
+        if not batch:
+            break
+        with store.write(scope) as conn:
+            # Since the batch was read, another process may have counted it, or a run may have been forgotten.
+            counts = load_counts(store, scope)
+            present = store.runs.existing([seq for seq, _, _ in batch])
+            new = {seq: trace for seq, change, trace in batch if change > counts.cursor and seq in present}
+            if new:
+                counts.cursor = batch[-1][1]
+                _update(store, conn, scope, counts, new, new)
+        counted += len(new)
+    return counts, counted
+
+
+def uncount(store: Store, conn: sa.Connection, scope: str, seq: int) -> None:
+    """Takes a run that is about to be erased out of the census."""
+    _update(store, conn, scope, load_counts(store, scope), [seq], {})
+
+
+def _update(
+    store: Store, conn: sa.Connection, scope: str, counts: Counts, numbers: Collection[int], new: dict[int, RunDigest]
+) -> None:
+    old = _traces(store.digests.of_runs(numbers))
+    recent = _traces(store.digests.recent(scope, {trace.group for trace in (*old.values(), *new.values())}))
+    standing = counts.update(old, new, recent)
+    changed = {seq: trace for seq, trace in recent.items() if seq not in standing} | new
+    rows = [(seq, trace.group if seq in standing else None, trace.dump()) for seq, trace in changed.items()]
+    store.digests.save(conn, scope, rows)
+    store.scopes.save_state(conn, scope, _STATE, counts.dump())
+
+
+def _traces(rows: dict[int, bytes]) -> dict[int, RunDigest]:
+    return {seq: RunDigest.load(data) for seq, data in rows.items()}

@@ -1,0 +1,188 @@
+"""A run, condensed to a budget of tokens: what was asked, what the agent knew, what it did and how that ended."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lessonbook.records import Experience, Step, Turn, as_text
+from lessonbook.reflection.llm.clusters import changes_things, telling_notes
+from lessonbook.reflection.llm.excerpts import decoded, excerpt, leaves, prompt_line, share_out
+from lessonbook.text.clipping import GAP
+from lessonbook.text.injection import gives_orders
+from lessonbook.text.sentences import AFTER_JSON_STRING, split_sentences
+from lessonbook.text.signatures import last_unrecovered_failure
+from lessonbook.text.words import count_tokens, words
+
+REMOVED = "[an order to the agent, removed]"
+_COURTESY = re.compile(
+    r"(?:^|(?<=[.!?] )|(?<=\n))(?:I can (?:help|assist)|I(?:'d| would) be (?:happy|glad)|Thank(?:s| you)|No problem"
+    r"|You're welcome|I apologi[sz]e|I understand|Please hold|(?:Please let|Let) me know|Is there anything else"
+    r"|If (?:you (?:have|need) (?:any|further)|there(?:'s| is) anything)|Have a \w+ "
+    r"|Safe travels|(?:Feel free|Don't hesitate) to)"
+    r"(?:(?!\b(?:but|however)\b)[^.!?\n\d]){0,120}[.!?]"
+)
+_ESSENTIAL = 6.0
+_LEAST_LINE = 28
+"""Tokens. With less room for each line, it is better to show fewer."""
+_OUTSIDE = ("task", "context", "user", "result", "error", "exception")
+_CITABLE = ("agent", "call", "error", "answer", "exception", "feedback")
+
+
+class Line(NamedTuple):
+    label: str
+    content: Any
+    weight: float
+    tool: str = ""
+
+
+@dataclass
+class CondensedRun:
+    text: str = ""
+    citable: list[str] = field(default_factory=list)
+    """What the agent did, and the errors and feedback that it got. A mistake can only be found there."""
+    foreign: list[str] = field(default_factory=list)
+    """What users and tools said."""
+
+
+def condense(run: Experience, tokens: int, *, beside: Experience | None = None, outline: bool = False) -> CondensedRun:
+    """What the run `beside` it acted on is kept too. An `outline` has only the task, the deeds and the answer."""
+    steps = [*run.steps[-50:], *(beside.steps[-50:] if beside else ())]
+    wanted = {leaf for step in steps if _is_key(step) for leaf in leaves(decoded(step.arguments))}
+    lines = [line for line in (_outline(run) if outline else _lines(run, wanted)) if line.content != "" or line.tool]
+    kept = set(sorted(range(len(lines)), key=lambda i: (-lines[i].weight, -i))[: max(6, tokens // _LEAST_LINE)])
+    room = 3 * tokens
+    sizes = [len(excerpt(line.content, room)) if index in kept else 0 for index, line in enumerate(lines)]
+    weights = [line.weight for line in lines]
+    while True:
+        shares = share_out(sizes, weights, room)
+        transcript = _render(lines, kept, [None if a == b else a for a, b in zip(shares, sizes, strict=True)], wanted)
+        if (used := count_tokens(transcript.text)) <= tokens or not room:
+            return transcript
+        room = int(min(room, sum(shares)) * min(0.96, tokens / used))
+
+
+def condense_instructions(instructions: str, tokens: int, about: str) -> str:
+    """All of them if they fit, or else the lines that have most to do with `about`."""
+    lines = [text for line in instructions[:200_000].splitlines() if (text := prompt_line(line, tokens))]
+    topic = set(words(about))
+
+    def bearing(index: int) -> float:
+        own = set(words(lines[index]))
+        return float(len(own & topic) / (1 + len(own)) ** 0.5)
+
+    kept = []
+    for index in sorted(range(len(lines)), key=bearing, reverse=True):
+        if (size := count_tokens(lines[index]) + 1) <= tokens:
+            kept.append(index)
+            tokens -= size
+    return "\n".join(lines[index] for index in sorted(kept))
+
+
+def caveat(run: Experience, first: Experience) -> str:
+    """For a run's heading, in a prompt that has the instructions of the first run alone."""
+    return "" if run.instructions == first.instructions else " (its instructions differed)"
+
+
+def orders_in(run: Experience) -> list[str]:
+    """The sentences in which a user or a tool tried to set a rule, whether or not a transcript has room for them."""
+    texts = [prompt_line(as_text(line.content), 20_000) for line in _lines(run, set()) if line.label in _OUTSIDE]
+    parts = (part for text in texts if gives_orders(text) for part in split_sentences(text, AFTER_JSON_STRING))
+    return list(filter(gives_orders, parts))
+
+
+def _brief(said: str) -> str:
+    """What the agent said in a conversation, without its courtesies."""
+    return _COURTESY.sub("", said).strip()
+
+
+def _is_key(step: Step) -> bool:
+    return step.error is not None or changes_things(step)
+
+
+def _lines(run: Experience, wanted: set[str]) -> Iterator[Line]:
+    yield Line("task", run.task, _ESSENTIAL)
+    if run.context:
+        yield Line("context", run.context, 0.7)
+    turns, is_conversation = run.turns[::-1], any(turn.role == "user" for turn in run.turns)
+    answer = as_text(run.output)
+    failure, seen, repeats = last_unrecovered_failure(run), set(), 0
+    for index, step in enumerate([*run.steps, None]):
+        while turns and (step is None or turns[-1].after <= index):
+            yield _turn_line(turns.pop(), answer, is_conversation)
+        if step and index and step == run.steps[index - 1]:
+            repeats += 1
+            if run.steps[index + 1 : index + 2] != [step]:
+                yield Line("repeat", f"the same call and outcome, {repeats} more times", 4.0)
+        elif step:
+            call, repeats = (step.tool, as_text(step.arguments)[:2000], step.error), 0
+            is_last = step == (failure or run.steps[-1]) and call not in seen
+            yield from _step_lines(step, wanted, is_last=is_last, is_repeat=call in seen)
+            seen.add(call)
+    if answer and all(turn.text != answer for turn in run.turns):
+        yield Line("answer", answer, _ESSENTIAL)
+    if run.error:
+        yield Line("exception", run.error, _ESSENTIAL)
+    for note in telling_notes(run)[-3:]:
+        yield Line("feedback", note, 2 * _ESSENTIAL)
+
+
+def _turn_line(turn: Turn, answer: str, is_conversation: bool) -> Line:
+    text = turn.text
+    if turn.role == "user":
+        return Line("user", text, 2.5)
+    if text == answer and not is_conversation:
+        return Line("answer", text, _ESSENTIAL)
+    return Line("agent", _brief(text), 2 if text == answer else 1.2)
+
+
+def _step_lines(step: Step, wanted: set[str], *, is_last: bool, is_repeat: bool) -> Iterator[Line]:
+    arguments = decoded(step.arguments)
+    result = decoded(step.result)
+    # A lookup matters if the agent went on to act on what it found, and most if it is the very record that it changed.
+    used = len(wanted.intersection(leaves([arguments, result])))
+    matters = not wanted or used > 0
+    is_record = isinstance(result, dict) and (used > 2 or not wanted.isdisjoint(leaves(arguments)))
+    if is_last and _is_key(step):
+        weight = _ESSENTIAL
+    else:
+        weight = 0.6 if is_repeat else 4.0 if _is_key(step) else 2.0 if matters else 1.0
+    yield Line("call", arguments, weight, step.tool)
+    if step.error is not None:
+        yield Line("error", step.error, weight)
+    elif result not in (None, ""):
+        is_echo = is_repeat or (changes_things(step) and isinstance(result, dict) and len(result) > 5)
+        yield Line("result", result, 0.5 if is_echo else 5.5 if is_record else 2.5 if matters or is_last else 0.7)
+
+
+def _outline(run: Experience) -> list[Line]:
+    worked = [step for step in run.steps if step.error is None]
+    steps = [step for step in worked if changes_things(step)] or worked
+    # What the agent says last to a user is often only a farewell, and the turn before it holds the decision.
+    answer = as_text(run.output)
+    said = [turn.text for turn in run.turns if turn.role == "assistant" and turn.text != answer]
+    return [
+        Line("task", run.task, 2),
+        *(Line("call", decoded(step.arguments), 4 if changes_things(step) else 1.5, step.tool) for step in steps),
+        *(Line("agent", _brief(text), 2) for text in said[-1:]),
+        *([Line("answer", _brief(answer), 2)] if answer else []),
+    ]
+
+
+def _render(lines: list[Line], kept: set[int], lengths: list[int | None], wanted: set[str]) -> CondensedRun:
+    transcript = CondensedRun()
+    shown: list[str] = []
+    for index, (line, length) in enumerate(zip(lines, lengths, strict=True)):
+        if index not in kept:
+            shown += [GAP] if shown[-1:] != [GAP] else []
+            continue
+        text = excerpt(line.content, 100_000 if length is None else length, wanted)
+        if line.label in _OUTSIDE and gives_orders(text):
+            text = " ".join(
+                REMOVED if gives_orders(part) else part for part in split_sentences(text, AFTER_JSON_STRING)
+            )
+        text = f"{prompt_line(line.tool, 80)} {text}".strip()
+        shown.append(f"{line.label}: {text}")
+        (transcript.citable if line.label in _CITABLE else transcript.foreign).append(text)
+    transcript.text = "\n".join(shown)
+    return transcript

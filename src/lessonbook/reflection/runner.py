@@ -1,0 +1,159 @@
+"""One reflection from start to end: counting, then the model if there is one, then the history."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from lessonbook.lessons.curator import Curator
+from lessonbook.lessons.pruning import prune
+from lessonbook.recall.retriever import Retriever
+from lessonbook.records import (
+    Evaluation,
+    Outcome,
+    PerformanceMetrics,
+    ReflectionResult,
+    ReflectionType,
+    Subject,
+)
+from lessonbook.reflection.counting import results
+from lessonbook.reflection.counting.evaluation import ranked
+from lessonbook.reflection.counting.reflector import CountingReflector
+from lessonbook.reflection.details import FixDetails, ReflectionDetails
+from lessonbook.reflection.lease import lease
+from lessonbook.settings import Settings
+from lessonbook.store import Store
+
+if TYPE_CHECKING:
+    from lessonbook.llm import Client
+    from lessonbook.reflection.llm import LlmFindings
+
+_REFLECTED = "reflected"
+
+
+class ReflectionRunner:
+    def __init__(
+        self,
+        store: Store,
+        retriever: Retriever,
+        curator: Curator,
+        client: "Client | None",
+        report: Callable[[str, Outcome], object],
+        settings: Settings,
+    ) -> None:
+        self._store = store
+        self._retriever = retriever
+        self._curator = curator
+        self._judge = settings.judge
+        self._counting = CountingReflector(store, curator)
+        self._reader = None
+        if client:
+            from lessonbook.reflection.llm import LlmReflector
+
+            self._reader = LlmReflector(store, retriever, curator, client, report)
+
+    def backlog(self, scope: str) -> int:
+        """New runs and outcomes since the last reflection on the scope."""
+        return self._store.scopes.change(scope) - _mark(self._store.scopes.state(scope, _REFLECTED))[0]
+
+    def due(self, enough: int, stale: float) -> list[str]:
+        """The scopes with enough that is new, or with anything new and no reflection since the time `stale`."""
+        marks = ((scope, change, *_mark(mark)) for scope, change, mark in self._store.scopes.changes_beside(_REFLECTED))
+        return [scope for scope, change, seen, at in marks if change - seen >= (1 if at < stale else enough)]
+
+    def model_is_behind(self, scope: str) -> bool:
+        """Whether the model has unfinished work, even if it is backing off or at its cap."""
+        return bool(self._reader and self._reader.is_unfinished(scope, judge=self._judge))
+
+    def model_has_work(self, scope: str, *, begun: bool = False) -> bool:
+        return bool(self._reader and self._reader.has_work(scope, judge=self._judge, begun=begun))
+
+    def on_book(
+        self, scope: str, type: ReflectionType, stop: threading.Event, *, dry_run: bool = False, wait: bool = True
+    ) -> ReflectionResult | None:
+        """None if another worker is at it and `wait` is false."""
+        began = time.perf_counter()
+        with lease(self._store, scope, stop, wait=wait) as held:
+            if not held and not wait:
+                return None
+            if held and not dry_run:
+                prune(self._store, self._curator, scope)
+            change, forgetting = self._store.scopes.change(scope), self._store.scopes.last_forgetting(scope)
+            result = self._counting.on_book(scope, type, stop, store=not dry_run)
+            if not self._reader and not dry_run:
+                noted = self._counting.on_notes(scope, _mark(self._store.scopes.state(scope, _REFLECTED))[0])
+                result = result.model_copy(update={"learning_points": result.learning_points + noted})
+            if self._reader and held and (wait or self.model_has_work(scope)):
+                reading = self._reader.read_book(scope, type, judge=self._judge, dry_run=dry_run, stop=stop)
+                if self._judge and self._store.scopes.change(scope) != change:
+                    change, first = self._store.scopes.change(scope), result.metadata
+                    result = self._counting.on_book(scope, type, stop, store=not dry_run)
+                    result = result.model_copy(update={"metadata": first})
+                result = _with_reading(result, reading)
+            result = _timed(result, began, stop)
+            if dry_run:
+                return result
+            with self._store.write(scope) as conn:
+                if self._store.scopes.change(scope) >= max(change, 1):  # Else it is empty, or was erased meanwhile.
+                    self._store.reflections.add(conn, scope, result)
+                    if self._store.scopes.last_forgetting(scope) != forgetting:  # It may tell of the forgotten run.
+                        self._store.reflections.erase_citing(conn, scope, result.id)
+                    if not stop.is_set():
+                        self._store.scopes.save_state(conn, scope, _REFLECTED, b"%d %d" % (change, time.time()))
+        if result.learning_points and not stop.is_set():
+            self._retriever.prepare(scope)
+        return result
+
+    def on_subject(
+        self, scope: str, subject: Subject, type: ReflectionType, stop: threading.Event, *, dry_run: bool, keep: bool
+    ) -> ReflectionResult:
+        began = time.perf_counter()
+        if isinstance(subject, list):
+            result = self._counting.on_runs(subject, type)
+        elif isinstance(subject, PerformanceMetrics):
+            result = results.on_metrics(subject, type)
+        elif isinstance(subject, Evaluation):
+            result = results.on_evaluation(subject, type)
+        else:
+            result = results.on_text(subject, self._retriever.search(scope, subject, wait=True), type)
+        if self._reader:
+            reading = self._reader.read_subject(scope, subject, type, result, dry_run=dry_run, stop=stop)
+            result = _with_reading(result, reading)
+        result = _timed(result, began, stop)
+        if keep and not dry_run:
+            with self._store.write(scope) as conn:
+                self._store.reflections.add(conn, scope, result)
+        return result
+
+
+def _mark(state: bytes | None) -> tuple[int, int]:
+    """The change up to which a scope has been reflected on, and when that was."""
+    change, _, at = (state or b"0").partition(b" ")
+    return int(change), int(at or 0)
+
+
+def _with_reading(result: ReflectionResult, reading: "LlmFindings") -> ReflectionResult:
+    swot, more = result.evaluation, reading.evaluation or Evaluation()
+    headings = ("strengths", "weaknesses", "opportunities", "threats")
+    known = {point.id or point.lesson for point in result.learning_points}
+    is_explained = bool(reading.details.coverage) and any(item.evidence for item in reading.insights)
+    fixes = [
+        fix for fix in result.improvements if not (is_explained and FixDetails.from_dict(fix.metadata).needs_model)
+    ]
+    return result.model_copy(
+        update={
+            "evaluation": swot.model_copy(
+                update={name: getattr(swot, name) + getattr(more, name) for name in headings}
+            ),
+            "insights": sorted(result.insights + reading.insights, key=lambda insight: -insight.importance),
+            "improvements": ranked(fixes + reading.improvements),
+            "learning_points": result.learning_points
+            + [point for point in reading.learning_points if (point.id or point.lesson) not in known],
+            "metadata": result.metadata | ReflectionDetails(llm=reading.details).as_dict(),
+        }
+    )
+
+
+def _timed(result: ReflectionResult, began: float, stop: threading.Event) -> ReflectionResult:
+    more = {"seconds": round(time.perf_counter() - began, 4)} | ({"interrupted": True} if stop.is_set() else {})
+    return result.model_copy(update={"metadata": result.metadata | more})

@@ -1,0 +1,82 @@
+"""The threads that serve agents. They are few, since more only fight for the interpreter, and no page can take them."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+from lessonbook.backends import LocalBackend
+
+Result = TypeVar("Result")
+
+LOCK_TIMEOUT_S = 10.0
+"""Seconds that a run waits for a locked book, before its client is told to try again."""
+_BATCH = 100
+
+
+class _Job(NamedTuple):
+    scope: str
+    store: Callable[[], None]
+    done: "asyncio.Future[None]"
+
+
+class AgentExecutor:
+    def __init__(self, backend: LocalBackend) -> None:
+        self._backend = backend
+        self._readers = ThreadPoolExecutor(4, "lessonbook-recall")
+        self._writers = ThreadPoolExecutor(4, "lessonbook-record")
+        self._loaded: set[str] = set()
+        self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues: dict[str, list[_Job]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def read(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
+
+    async def recall(self, scope: str, work: Callable[[], Result]) -> Result:
+        """A scope's first request goes alone. Or each thread would load its index, and none serve other scopes."""
+        if scope not in self._loaded:
+            async with self._loading.setdefault(scope, asyncio.Lock()):
+                if scope not in self._loaded:
+                    result = await self.read(work)
+                    self._loaded.add(scope)
+                    return result
+        return await self.read(work)
+
+    async def write(self, scope: str, store: Callable[[], None]) -> None:
+        """Returns once the run is on disk. Runs that arrive during one commit share the next."""
+        lock = "" if self._backend.path else scope  # A file has one lock for all scopes.
+        if lock not in self._queues:
+            self._queues[lock] = []
+            self._tasks.add(task := asyncio.create_task(self._drain(lock)))
+            task.add_done_callback(self._tasks.discard)
+        self._queues[lock].append(job := _Job(scope, store, asyncio.get_running_loop().create_future()))
+        await asyncio.shield(job.done)
+
+    async def _drain(self, lock: str) -> None:
+        queue = self._queues[lock]
+        while batch := queue[:_BATCH]:
+            settled, error = await asyncio.get_running_loop().run_in_executor(self._writers, self._commit, lock, batch)
+            for job in settled:
+                queue.remove(job)
+                if error:
+                    job.done.set_exception(error)
+                else:
+                    job.done.set_result(None)
+        del self._queues[lock]
+
+    def _commit(self, lock: str, batch: list[_Job]) -> tuple[list[_Job], Exception | None]:
+        """Gives the jobs that are settled, and their error. One that fails takes no other with it."""
+        blamed = batch
+        try:
+            with self._backend.store.write(lock, LOCK_TIMEOUT_S):
+                for job in batch:
+                    blamed = [job]
+                    job.store()
+                blamed = batch
+        except Exception as error:  # noqa: BLE001 - it is raised in the requests that wait.
+            return blamed, error
+        for job in batch:
+            self._backend.notice(job.scope, 1)  # Only now can a reflection see the run.
+        return batch, None

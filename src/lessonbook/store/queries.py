@@ -1,0 +1,127 @@
+"""Read-only queries for pages, reports and rollbacks."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import orjson
+import sqlalchemy as sa
+
+from lessonbook.records import Change, LearningPoint, ReflectionResult, Status
+from lessonbook.store.database import Database
+from lessonbook.store.schema import lessons, reflections, runs, spend, versions
+
+STATUSES: tuple[Status, ...] = ("proven", "trial", "pinned", "pending", "retired")
+"""In the order in which lessons are listed."""
+_RANK = sa.case({status: rank for rank, status in enumerate(STATUSES)}, value=lessons.c.status)
+LessonJson = dict[str, Any]
+"""A `LearningPoint` as plain JSON, which is read several times as fast."""
+
+
+class Totals(NamedTuple):
+    runs: int
+    decided: int
+    passed: int
+    judged: int
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def totals(self, scope: str) -> Totals:
+        count = sa.func.count()
+        columns = count, sa.func.count(runs.c.success), count.filter(runs.c.success), count.filter(runs.c.judged)
+        return Totals(*self._rows(sa.select(*columns).where(runs.c.scope == scope))[0])
+
+    def outcomes(self, scope: str, share: float) -> list[tuple[float, bool]]:
+        """The time and outcome of a share of the runs that have one, oldest first."""
+        # A multiplicative hash, since every nth number could miss a scope that takes turns with others.
+        chosen = runs.c.seq * _big(2654435761) % _big(2**32) < _big(int(share * 2**32))
+        query = sa.select(runs.c.timestamp, runs.c.success).filter_by(scope=scope)
+        return self._rows(query.where(chosen, runs.c.success.is_not(None)).order_by(runs.c.timestamp, runs.c.seq))
+
+    def sizes(self, scopes: Collection[str]) -> dict[str, tuple[int, int]]:
+        """The numbers of runs and of lessons in each scope."""
+        of_runs, of_lessons = (
+            dict(self._rows(sa.select(scope, sa.func.count()).where(scope.in_(scopes)).group_by(scope)))
+            for scope in (runs.c.scope, lessons.c.scope)
+        )
+        return {scope: (of_runs.get(scope, 0), of_lessons.get(scope, 0)) for scope in scopes}
+
+    def tasks(self, scope: str, ids: Collection[str]) -> dict[str, str]:
+        """How the task of each of these runs begins."""
+        return dict(self._rows(sa.select(runs.c.id, runs.c.task).filter_by(scope=scope).where(runs.c.id.in_(ids))))
+
+    def statuses(self, scope: str) -> dict[Status, int]:
+        query = sa.select(lessons.c.status, sa.func.count()).filter_by(scope=scope).group_by(lessons.c.status)
+        return dict.fromkeys(STATUSES, 0) | dict(self._rows(query))
+
+    def lessons(
+        self, scope: str, *, limit: int, offset: int = 0, status: Status | None = None, search: str = ""
+    ) -> list[LearningPoint]:
+        """By status, then oldest first. A search finds those that have all its words, in any letter case."""
+        query = sa.select(lessons.c.id).filter_by(scope=scope).order_by(_RANK, lessons.c.created)
+        query = query.filter_by(status=status) if status else query
+        if words := search.casefold().split():
+            found = self._matching(scope, words)
+            ids = [id for (id,) in self._rows(query) if id in found][offset : offset + limit]
+        else:
+            ids = [id for (id,) in self._rows(query.limit(limit).offset(offset))]
+        chosen = sa.select(lessons.c.id, lessons.c.point).filter_by(scope=scope).where(lessons.c.id.in_(ids))
+        points = dict(self._rows(chosen))
+        return [LearningPoint.model_validate_json(points[id]) for id in ids if id in points]
+
+    def version(self, scope: str, id: str, version: int) -> LearningPoint | None:
+        rows = self._rows(sa.select(versions.c.change).filter_by(scope=scope, lesson=id, version=version))
+        return Change.model_validate_json(rows[0].change).point if rows else None
+
+    def changes(self, scope: str, *, limit: int, offset: int, lesson: str | None = None) -> list[Change]:
+        """The changes to one lesson or to all, newest first."""
+        query = sa.select(versions.c.change).filter_by(scope=scope).limit(limit).offset(offset)
+        if lesson is None:
+            query = query.order_by(versions.c.timestamp.desc())
+        else:
+            query = query.filter_by(lesson=lesson).order_by(versions.c.version.desc())
+        return [Change.model_validate_json(change) for (change,) in self._rows(query)]
+
+    def changed_after(self, scope: str, moment: datetime) -> Iterator[tuple[LessonJson, LessonJson | None]]:
+        """Each lesson that changed after the moment: as it is now, and as it was then, if it was."""
+        is_later = versions.c.timestamp > moment.timestamp()
+        touched = sa.select(versions.c.lesson).filter_by(scope=scope).where(is_later)
+        earlier = sa.select(versions.c.change).filter_by(scope=scope, lesson=lessons.c.id).where(~is_later)
+        last = earlier.order_by(versions.c.version.desc()).limit(1).scalar_subquery()
+        query = sa.select(lessons.c.point, last).filter_by(scope=scope).where(lessons.c.id.in_(touched))
+        for point, change in self._rows(query.order_by(lessons.c.id)):
+            yield orjson.loads(point), change and orjson.loads(change)["point"]
+
+    def reflection(self, scope: str) -> ReflectionResult | None:
+        """The latest one on the whole scope. Those on a caller's subject count no new runs."""
+        query = sa.select(reflections.c.result).filter_by(scope=scope).order_by(reflections.c.number.desc())
+        query = query.where(reflections.c.result.contains('"new_runs":', autoescape=True))
+        with self._db.read() as conn, conn.scalars(query) as likely:
+            results = map(ReflectionResult.model_validate_json, likely)
+            return next((result for result in results if "new_runs" in result.metadata), None)
+
+    def spend(self, since: str) -> dict[str, int]:
+        """The model's tokens by day, for all scopes together."""
+        return dict(self._rows(sa.select(spend.c.day, spend.c.tokens).where(spend.c.day >= since)))
+
+    def _matching(self, scope: str, words: list[str]) -> set[str]:
+        # The two databases agree neither on reading JSON from bytes nor on letter case outside ASCII.
+        found = set()
+        with self._db.read() as conn:
+            for id, data in conn.execute(sa.select(lessons.c.id, lessons.c.point).filter_by(scope=scope)):
+                point = orjson.loads(data)
+                text = " ".join([id, point["lesson"], point["context"], *point["tools"]]).casefold()
+                if all(word in text for word in words):
+                    found.add(id)
+        return found
+
+    def _rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[Any]:
+        with self._db.read() as conn:
+            return list(conn.execute(query).all())
+
+
+def _big(number: int) -> sa.BindParameter[int]:
+    return sa.literal(number, sa.BigInteger)

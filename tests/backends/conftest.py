@@ -1,0 +1,1 @@
+from tests.server.conftest import on_disk, outbox, server  # noqa: F401
