@@ -4,7 +4,9 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +14,9 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, ModelResponse, TextPart
 from pydantic_ai.models import test
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.instrumented import InstrumentedModel
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from lessonbook.errors import ModelError, UsageError
@@ -121,19 +125,51 @@ def test_models_for_testing_work_inside_a_running_loop(store, model):
     assert not reflecting.get()
 
 
-def test_a_model_shared_with_the_agent_keeps_working_for_both(store):
+def chat_model(llm, **options):
+    return OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(base_url=llm.url, api_key="made-up", **options))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, InstrumentedModel, WrapperModel])
+@pytest.mark.parametrize("in_thread", [False, True], ids=["agent's loop blocked", "agent's loop running"])
+def test_a_model_shared_with_the_agent_keeps_working_for_both(store, wrap, in_thread):
     with MockLLM(lambda _: FINAL) as llm:
-        model = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(base_url=llm.url, api_key="made-up"))
-        client, usage = Client(model, store, timeout=10), Usage()
+        model = wrap(chat_model(llm))
+        usage = Usage()
+        ask = partial(Client(model, store, timeout=10).ask, [QUESTION], usage)
 
         async def main():
-            for _ in range(2):
-                assert (await Agent(model).run("Hello")).output == FINAL
-                assert client.ask([QUESTION], usage) == [Word(word="final")]
+            async with Agent(model) as agent:
+                for _ in range(2):
+                    assert (await agent.run("Hello")).output == FINAL
+                    assert (await asyncio.to_thread(ask) if in_thread else ask()) == [Word(word="final")]
 
         asyncio.run(main())
     assert len(llm.requests) == 4
-    assert usage.cost > 0
+    assert usage.calls == 2 and usage.cost > 0
+
+
+def test_a_draft_from_a_model_instance_is_not_used_and_the_model_is_unchanged(store):
+    with MockLLM(lambda _: f"<think>{DRAFT}") as llm:
+        model = chat_model(llm)
+        before = dict(model.profile), model.client
+        (answer,) = Client(model, store).ask([QUESTION], Usage())
+    assert answer.kind == "reply"
+    assert (model.profile, model.client) == before
+
+
+def test_an_http_client_that_the_user_supplied_is_used(store):
+    sent = []
+
+    class Transport(httpx2.AsyncHTTPTransport):
+        async def handle_async_request(self, request):
+            sent.append(request)
+            return await super().handle_async_request(request)
+
+    with MockLLM(lambda _: FINAL) as llm:
+        client = Client(chat_model(llm, http_client=httpx2.AsyncClient(transport=Transport())), store)
+        for _ in range(2):
+            assert client.ask([QUESTION], Usage()) == [Word(word="final")]
+    assert len(sent) == len(llm.requests) == 2
 
 
 def test_another_providers_key_never_goes_to_the_url(store, monkeypatch):

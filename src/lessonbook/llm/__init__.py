@@ -1,4 +1,4 @@
-"""Questions to the language model that the user names, within a daily allowance of tokens."""
+"""Asks the configured language model for structured answers, within a daily token cap."""
 
 from lessonbook.llm.client import DAILY_TOKENS, Client, reflecting
 from lessonbook.llm.questions import Failure, Question, Usage, at_most

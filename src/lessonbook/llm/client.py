@@ -1,4 +1,4 @@
-"""Puts questions to the model: several at once, within the daily cap, and never for longer than it is wanted."""
+"""Asks the model questions concurrently, with retries, cancellation and a daily token cap."""
 
 import asyncio
 import threading
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from lessonbook.errors import ModelError, UsageError
-from lessonbook.llm.questions import Failure, Question, Shape, Usage, parse
+from lessonbook.llm.questions import Failure, Output, Question, Usage, parse
 from lessonbook.store import Store
 from lessonbook.store.spend import SpendStore, today
 from lessonbook.text.redaction import Redactor
@@ -20,20 +20,23 @@ if TYPE_CHECKING:
     from lessonbook.llm.connection import ModelConnection, Reply
 
 DAILY_TOKENS = 500_000
-SMALLEST_CONTEXT = 4000
+MIN_CONTEXT_TOKENS = 4000
 AT_ONCE = 4
-ATTEMPTS = 2
+"""The maximum number of concurrent requests."""
+MAX_ATTEMPTS = 2
 PAUSE = 0.5
-"""Seconds before a call that the provider failed is made again."""
+"""Seconds to wait before retrying after a provider error."""
 OUTAGE = 3
-"""Questions in a row that the provider fails, after which the others are not tried."""
-_POLL = 0.05
+"""After this many questions in a row find the provider unavailable, the rest of the batch fails without a request."""
+_POLL_INTERVAL_S = 0.05
 
 reflecting: ContextVar[bool] = ContextVar("lessonbook_reflecting", default=False)
-"""True inside Lessonbook's own calls to a model, which are not runs of the agent."""
+"""True during Lessonbook's own model calls, so that adapters do not record them as runs of the agent."""
 
 
 class Client:
+    """A blocking client for one model. Tokens are counted in the store, so all processes share the daily cap."""
+
     def __init__(
         self,
         model: "str | Model",
@@ -47,11 +50,11 @@ class Client:
         if not (model.strip() if isinstance(model, str) else hasattr(model, "request")):
             raise UsageError('llm must be a name such as "openai:gpt-5-mini", or a pydantic-ai Model.')
         if base_url is not None and not (isinstance(model, str) and base_url.startswith(("http://", "https://"))):
-            raise UsageError("llm_url must begin with http:// or https://, and llm must be the name of a model there.")
+            raise UsageError("llm_url must begin with http:// or https://, and llm must name a model on that server.")
         if daily_tokens < 0:
             raise UsageError(f"daily_tokens must be 0 or more, not {daily_tokens}.")
-        if context_tokens < SMALLEST_CONTEXT:
-            raise UsageError(f"llm_context must be at least {SMALLEST_CONTEXT} tokens, not {context_tokens}.")
+        if context_tokens < MIN_CONTEXT_TOKENS:
+            raise UsageError(f"llm_context must be at least {MIN_CONTEXT_TOKENS} tokens, not {context_tokens}.")
         self.model = model
         self.name = model if isinstance(model, str) else model.model_name
         self.base_url = base_url
@@ -64,13 +67,13 @@ class Client:
         return max(0, self.daily_tokens - self.spend.on(today()))
 
     def estimate(self, questions: Sequence[Question[Any]], usage: Usage) -> None:
-        """Adds to `usage` what asking would cost, if each reply took half of its room."""
+        """Add the estimated cost of the questions to `usage`, assuming that each reply uses half of its token limit."""
         for question in questions:
             tokens = question.tokens, question.reply_tokens // 2
             usage.add(*tokens, self.price(*tokens))
 
     def price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
-        """US dollars at list prices. None for a model of unknown price, which any model at `base_url` is."""
+        """Return the list price in US dollars, or None if it is unknown, as it always is with `base_url`."""
         import genai_prices
 
         if self.base_url:
@@ -83,18 +86,21 @@ class Client:
             return None
 
     def ask(
-        self, questions: Sequence[Question[Shape]], usage: Usage, stop: threading.Event | None = None
-    ) -> list[Shape | Failure]:
-        """An answer or a failure for each question. What was spent and what went wrong is added to `usage`."""
+        self, questions: Sequence[Question[Output]], usage: Usage, stop: threading.Event | None = None
+    ) -> list[Output | Failure]:
+        """Return an answer or a `Failure` for each question, and add tokens and errors to `usage`.
+
+        Setting `stop` cancels the requests that have not finished.
+        """
         stop = stop or threading.Event()
         batch = _Batch(self, questions, usage)
         if questions and not stop.is_set():
-            # A thread of its own, since the caller's may be running an event loop already.
+            # Use a new thread, because the caller's thread may already be running an event loop.
             thread = threading.Thread(target=batch.run, name="lessonbook-llm", daemon=True)
             thread.start()
             try:
                 while thread.is_alive() and not stop.is_set():
-                    thread.join(_POLL)
+                    thread.join(_POLL_INTERVAL_S)
             finally:
                 batch.cancelled.set()
                 thread.join(1.0)  # Only a model that blocks its event loop takes longer.
@@ -108,14 +114,14 @@ class Client:
 
 
 class _Batch:
-    """One call of `Client.ask`, as it runs in its thread."""
+    """The work of one `Client.ask` call, which runs on its own thread and event loop."""
 
     def __init__(self, client: Client, questions: Sequence[Question[Any]], usage: Usage) -> None:
         self._client = client
         self._questions = questions
         self._usage = usage
-        self._waiting = iter(range(len(questions)))
-        self._outage: list[Failure] = []
+        self._pending = iter(range(len(questions)))
+        self._consecutive_failures: list[Failure] = []
         self.answers: list[Any] = [Failure("stopped", "Stopped before the model had answered.")] * len(questions)
         self.cancelled = threading.Event()
         self.error: BaseException | None = None
@@ -139,7 +145,7 @@ class _Batch:
             workers = {asyncio.create_task(self._work(connection)) for _ in range(AT_ONCE)}
             running = workers
             while running and not self.cancelled.is_set():
-                _, running = await asyncio.wait(running, timeout=_POLL)
+                _, running = await asyncio.wait(running, timeout=_POLL_INTERVAL_S)
             for worker in running:
                 worker.cancel()
             await asyncio.wait(workers)
@@ -147,60 +153,61 @@ class _Batch:
             worker.result()
 
     async def _work(self, connection: "ModelConnection") -> None:
-        for index in self._waiting:
-            if len(self._outage) >= OUTAGE:
-                self.answers[index] = self._outage[-1]
+        for index in self._pending:
+            if len(self._consecutive_failures) >= OUTAGE:
+                self.answers[index] = self._consecutive_failures[-1]
                 continue
             answer = self.answers[index] = await self._answer(connection, self._questions[index])
             is_down = isinstance(answer, Failure) and answer.kind == "unavailable"
-            self._outage = [*self._outage, answer] if is_down else []
+            self._consecutive_failures = [*self._consecutive_failures, answer] if is_down else []
 
     async def _answer(self, connection: "ModelConnection", question: Question[Any]) -> Any:
         from lessonbook.llm.connection import ProviderError
 
-        for attempt in range(ATTEMPTS):
+        for attempt in range(MAX_ATTEMPTS):
             try:
-                reply = await self._call(connection, question, insist=attempt > 0)
+                reply = await self._call(connection, question, is_retry=attempt > 0)
                 if isinstance(reply, Failure):
                     return reply
-                if reply.cut_off:
+                if reply.truncated:
                     question = replace(question, reply_tokens=4 * question.reply_tokens)
-                    raise ModelError("its reply was cut off")
-                return parse(reply.text, question.shape)
+                    raise ModelError("its reply was cut off at the token limit")
+                return parse(reply.text, question.output_type)
             except ProviderError as error:
                 failure = self._failure("reply" if error.rejected else "unavailable", error)
-                if not error.rejected and attempt + 1 < ATTEMPTS:
+                if not error.rejected and attempt + 1 < MAX_ATTEMPTS:
                     await asyncio.sleep(PAUSE)
             except ModelError as error:
                 failure = self._failure("reply", error)
-                reminder = f"An earlier answer was of no use: {error}. Reply with the JSON object alone."
+                reminder = f"An earlier answer could not be used: {error}. Reply with the JSON object alone."
                 question = replace(question, prompt=f"{question.prompt}\n\n{reminder}")
         return failure
 
-    async def _call(self, connection: "ModelConnection", question: Question[Any], insist: bool) -> "Reply | Failure":
+    async def _call(self, connection: "ModelConnection", question: Question[Any], is_retry: bool) -> "Reply | Failure":
         from lessonbook.llm.connection import ProviderError
 
         client, day = self._client, today()
-        prompt_tokens, completion_tokens, cost = question.tokens, connection.room(question), None
+        prompt_tokens, completion_tokens, cost = question.tokens, connection.max_output_tokens(question), None
         reserved = prompt_tokens + completion_tokens
         if not client.spend.add(day, reserved, cap=client.daily_tokens):
             return Failure(
                 "cap",
-                f"The daily cap of {client.daily_tokens:,} tokens leaves no room for another call. "
-                "The work waits for the next day (UTC), or for a higher daily_tokens.",
+                f"Another call would exceed the daily cap of {client.daily_tokens:,} tokens. "
+                "The work resumes the next day (UTC), or when you raise daily_tokens.",
             )
         try:
-            reply = await connection.request(question, insist)
+            reply = await connection.request(question, is_retry)
             prompt_tokens = reply.prompt_tokens or prompt_tokens
             completion_tokens = reply.completion_tokens or count_tokens(reply.text)
             cost = client.price(prompt_tokens, completion_tokens)
             return reply
         except ProviderError as error:
-            completion_tokens = completion_tokens if error.is_late else 0
+            completion_tokens = completion_tokens if error.timed_out else 0
             raise
         finally:
-            # The prompt of a failed call counts too, or a model that keeps failing would be called without end.
-            # A call that we stop waiting for counts in full, since the provider may go on writing its reply.
+            # Replace the reservation with the actual usage. A failed call is charged for its prompt, so that the cap
+            # also stops a model that keeps failing. A cancelled or timed-out call is charged in full, because the
+            # provider may still generate the reply.
             self._usage.add(prompt_tokens, completion_tokens, cost)
             client.spend.add(day, prompt_tokens + completion_tokens - reserved)
 

@@ -1,11 +1,11 @@
-"""One request to a model. The only module that talks to pydantic-ai, which is slow to import."""
+"""Sends requests to a model through pydantic-ai. That is slow to import, so this module is imported on first use."""
 
 import asyncio
 import os
 import re
 from contextlib import AsyncExitStack
 from copy import copy
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 from pydantic_ai import (
     Agent,
@@ -20,90 +20,97 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelConnectionError
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.models.instrumented import InstrumentedModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.providers import Provider
 
 from lessonbook.errors import ModelError
 from lessonbook.llm.questions import Question
 from lessonbook.threads import DaemonExecutor
 
-KEY_VARIABLE = "LESSONBOOK_LLM_KEY"
-THINKING_TOKENS = 4000
+API_KEY_ENV_VAR = "LESSONBOOK_LLM_KEY"
+MAX_THINKING_TOKENS = 4000
+"""Extra output tokens for a model that reasons before it answers."""
 _CHAT_PREFIX = re.compile(r"^(?:openai|openai-chat|ollama|vllm):")
-_POOR_ADVICE = re.compile(" To try Pydantic AI| Did you mean '")
-"""pydantic-ai offers a stand-in that makes up its answers, or another model of another provider."""
+_MISLEADING_HINT = re.compile(" To try Pydantic AI| Did you mean '")
+"""The start of hints that are cut from pydantic-ai's errors: they suggest its test model, or another provider."""
 
 
 class Reply(NamedTuple):
     text: str
-    cut_off: bool
+    truncated: bool
     prompt_tokens: int
     completion_tokens: int
 
 
 class ProviderError(ModelError):
-    """No reply came. If the request was `rejected`, the provider is up and objects to this one."""
+    """A request got no reply. `rejected` means that the provider is up, but refused this particular request."""
 
     def __init__(self, cause: Exception) -> None:
         status = cause.status_code if isinstance(cause, ModelHTTPError) else None
-        text = _POOR_ADVICE.split(str(cause) or type(cause).__name__)[0][:300].rstrip(".")
+        text = _MISLEADING_HINT.split(str(cause) or type(cause).__name__)[0][:300].rstrip(".")
         if text.startswith("Unknown model:"):
-            text += ". Name it as provider:name, as in openai:gpt-5-mini, or give its server as llm_url"
+            text += ". Name it as provider:name, as in openai:gpt-5-mini, or set llm_url to its server's URL"
         elif isinstance(cause, ModelConnectionError | TimeoutError):
             text += ". Check that its server is running and can be reached"
         elif status in (401, 403):
-            text += f". Check its key, which for llm_url is {KEY_VARIABLE}"
+            text += f". Check the API key. With llm_url, it is read from {API_KEY_ENV_VAR}"
         elif status in (400, 413) and "context" in text:
             text += ". Set llm_context to the model's context length"
         super().__init__(text)
         self.rejected = status in (400, 413, 422)
-        self.is_late = isinstance(cause, TimeoutError)
+        self.timed_out = isinstance(cause, TimeoutError)
 
 
 class ModelConnection:
-    """The model, for the life of one event loop."""
+    """Access to a model from one event loop. Leaving the `async with` block closes its HTTP connections."""
 
     def __init__(self, model: str | Model, base_url: str | None, timeout: float) -> None:
-        self._closing = AsyncExitStack()
+        self._exit_stack = AsyncExitStack()
         self._timeout = timeout
-        self._has_schemas = True
+        self._supports_schemas = True
         try:
-            self._model = self._open(model, base_url)
+            self._model = self._isolate(_model_at_url(str(model), base_url) if base_url else infer_model(model))
         except Exception as error:  # Each provider has its own errors for a missing key or package.
             raise ProviderError(error) from error
-        self._is_foreign = base_url is not None
-        self._headers = _headers(self._model, self._is_foreign)
+        self._has_custom_url = base_url is not None
+        self._headers = _headers(self._model, self._has_custom_url)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._closing.aclose()
+        await self._exit_stack.aclose()
 
-    def room(self, question: Question[Any]) -> int:
-        """The most tokens that the reply may take."""
-        return question.reply_tokens + (THINKING_TOKENS if self._model.profile.get("supports_thinking") else 0)
+    def max_output_tokens(self, question: Question[Any]) -> int:
+        """Return the output token limit for a question, including any reasoning."""
+        return question.reply_tokens + (MAX_THINKING_TOKENS if self._model.profile.get("supports_thinking") else 0)
 
-    async def request(self, question: Question[Any], insist: bool) -> Reply:
+    async def request(self, question: Question[Any], is_retry: bool) -> Reply:
+        """Send one request. On a retry, sample at the default temperature and require any output tool to be called."""
         message = ModelRequest([SystemPromptPart(question.instructions), UserPromptPart(question.prompt)])
-        # The client retries, so that every attempt passes the cap.
-        settings = ModelSettings(max_tokens=self.room(question), max_retries=0, extra_headers=self._headers)
-        if self._is_foreign and not insist:
-            settings["temperature"] = 0  # Local servers sample freely by default, and small models then ramble.
-        limit = asyncio.timeout(self._timeout)
+        # No retries in the SDK: `Client` retries instead, so that every attempt counts against the daily cap.
+        settings = ModelSettings(
+            max_tokens=self.max_output_tokens(question), max_retries=0, extra_headers=self._headers
+        )
+        if self._has_custom_url and not is_retry:
+            settings["temperature"] = 0  # Small local models ramble at their server's default temperature.
+        deadline = asyncio.timeout(self._timeout)
         try:
-            async with limit:
-                with Agent.using_thread_executor(DaemonExecutor()):  # For a model that is a blocking function.
+            async with deadline:
+                with Agent.using_thread_executor(DaemonExecutor()):  # Runs a blocking FunctionModel.
                     response = await model_request(
                         self._model,
                         [message],
                         model_settings=settings,
-                        model_request_parameters=self._output(question, insist),
+                        model_request_parameters=self._output_parameters(question, is_retry),
                         instrument=False,
                     )
-        except Exception as error:  # A Model may be anyone's code, and raise anything.
-            late = TimeoutError(f"it did not answer within {self._timeout:g} seconds")
-            failure = ProviderError(late if limit.expired() else error)
-            self._has_schemas &= not (failure.rejected and bool(re.search("format|schema|tool", str(error))))
+        except Exception as error:  # A custom Model can raise any exception.
+            timeout = TimeoutError(f"it did not answer within {self._timeout:g} seconds")
+            failure = ProviderError(timeout if deadline.expired() else error)
+            # If the server refuses structured output, later requests describe the schema in the prompt instead.
+            self._supports_schemas &= not (failure.rejected and bool(re.search("format|schema|tool", str(error))))
             raise failure from error
         calls = response.tool_calls
         text = calls[-1].args_as_json_str() if calls else response.text or ""
@@ -111,42 +118,57 @@ class ModelConnection:
             text, response.finish_reason == "length", response.usage.input_tokens, response.usage.output_tokens
         )
 
-    def _output(self, question: Question[Any], insist: bool) -> ModelRequestParameters:
-        """The strictest way that the model has of being held to a schema."""
-        schema = question.shape.model_json_schema()
-        described = OutputObjectDefinition(schema, name="answer")
-        if not self._has_schemas:
-            return ModelRequestParameters(output_mode="prompted", output_object=described)
-        # A function that stands in for a model claims every mode, and is most often written for an output tool.
+    def _output_parameters(self, question: Question[Any], is_retry: bool) -> ModelRequestParameters:
+        """Choose the strictest structured output mode that the model supports: native, tool call or prompted."""
+        schema = question.output_type.model_json_schema()
+        definition = OutputObjectDefinition(schema, name="answer")
+        if not self._supports_schemas:
+            return ModelRequestParameters(output_mode="prompted", output_object=definition)
+        # A FunctionModel claims to support every mode, but is usually written to call an output tool.
         if self._model.profile.get("supports_json_schema_output") and self._model.system != "function":
-            return ModelRequestParameters(output_mode="native", output_object=described)
+            return ModelRequestParameters(output_mode="native", output_object=definition)
         tool = ToolDefinition(
             name="answer", description="Gives the answer.", parameters_json_schema=schema, kind="output"
         )
-        return ModelRequestParameters(output_mode="tool", output_tools=[tool], allow_text_output=not insist)
+        return ModelRequestParameters(output_mode="tool", output_tools=[tool], allow_text_output=not is_retry)
 
-    def _open(self, named: str | Model, base_url: str | None) -> Model:
-        model: Any = _at_url(str(named), base_url) if base_url else infer_model(named)
-        while isinstance(model, InstrumentedModel):
-            model = model.wrapped
-        if hasattr(model, "_provider") and hasattr(model._provider.client, "with_options"):
-            model = copy(model)
-            # pydantic-ai drops a <think> that is never closed, which would pass a draft off as the answer.
-            model.profile = {**model.profile, "thinking_tags": ("<\0>", "</\0>")}
-            if model._provider._http_client_factory:
-                model._provider = self._with_own_connections(model._provider)
-        return cast(Model, model)
+    def _isolate(self, model: Model) -> Model:
+        """Return a copy of the model that is set up for this event loop. The host agent may be using the original."""
+        if isinstance(model, InstrumentedModel):
+            return self._isolate(model.wrapped)
+        if isinstance(model, WrapperModel):
+            wrapper = copy(model)
+            wrapper.wrapped = self._isolate(model.wrapped)
+            return wrapper
+        provider = getattr(model, "provider", None)
+        if provider is None or not hasattr(provider.client, "with_options"):
+            return model
+        model = copy(model)
+        # pydantic-ai strips a <think> tag that is never closed, which would make a draft look like the answer.
+        # With tags that never occur, the reply reaches `parse` unchanged.
+        model.profile = {**model.profile, "thinking_tags": ("<\0>", "</\0>")}
+        if http := _new_http_client(provider):
+            self._exit_stack.push_async_callback(http.aclose)
+            # Models send requests through their `client` property. It has no setter, so a subclass overrides it.
+            client = provider.client.with_options(http_client=http)
+            model.__class__ = type(type(model).__name__, (type(model),), {"client": client})
+        return model
 
-    def _with_own_connections(self, shared: Any) -> Any:
-        """The agent may be using the same provider, and connections belong to one event loop."""
-        provider, http = copy(shared), shared._http_client_factory()
-        provider._client = copy(shared.client)
-        provider._set_http_client(http)
-        self._closing.push_async_callback(http.aclose)
-        return provider
+
+def _new_http_client(provider: Provider[Any]) -> Any:
+    """Return an HTTP client like the provider's but with its own pool, since a connection belongs to one event loop.
+
+    Return None if the user supplied the client: it may have a proxy or a transport that cannot be copied.
+    """
+    # pydantic-ai has no API that tells the two apart. But a provider keeps a client that it created, in order to close
+    # it, and passes a user's straight to the SDK. (OAuth providers keep both, so theirs is always replaced.)
+    for http in vars(provider).values():
+        if hasattr(http, "event_hooks"):
+            return type(http)(auth=http.auth, headers=http.headers, timeout=http.timeout, event_hooks=http.event_hooks)
+    return None
 
 
-def _at_url(name: str, base_url: str) -> Model:
+def _model_at_url(name: str, base_url: str) -> Model:
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
@@ -154,14 +176,14 @@ def _at_url(name: str, base_url: str) -> Model:
     return OpenAIChatModel(_CHAT_PREFIX.sub("", name), provider=provider)
 
 
-def _headers(model: Model, is_foreign: bool) -> dict[str, Any]:
-    # A connection left in a pool that the agent shares would outlive this event loop, and fail its next user.
+def _headers(model: Model, has_custom_url: bool) -> dict[str, Any]:
+    # No keep-alive: a connection left in a user-supplied pool would outlive this event loop and break a later request.
     headers: dict[str, Any] = {**(model.settings or {}).get("extra_headers", {}), "Connection": "close"}
-    if is_foreign:
+    if has_custom_url:
         from openai import omit
 
-        # OpenAI's client adds headers from the environment, which are meant for OpenAI alone.
+        # The OpenAI SDK adds headers from environment variables. They must not be sent to another server.
         custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
         headers |= dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)], omit)
-        headers["Authorization"] = f"Bearer {os.environ.get(KEY_VARIABLE) or 'none'}"
+        headers["Authorization"] = f"Bearer {os.environ.get(API_KEY_ENV_VAR) or 'none'}"
     return headers

@@ -1,4 +1,4 @@
-"""What is asked of a model, what it costs, and how the answer is found in a reply."""
+"""The records of a model call (question, failure and usage), and the parser that extracts an answer from a reply."""
 
 import json
 import re
@@ -11,28 +11,31 @@ from pydantic import BaseModel, Field, ValidationError
 from lessonbook.errors import ModelError
 from lessonbook.text.words import count_tokens
 
-Shape = TypeVar("Shape", bound=BaseModel)
+Output = TypeVar("Output", bound=BaseModel)
 
-LONGEST_REPLY = 100_000
-_THOUGHT = r"(?:think|thinking|thought|reasoning)"
-_THOUGHT_BEGINS = re.compile(rf"<{_THOUGHT}>", re.I)
-_THOUGHT_ENDS = re.compile(rf"</{_THOUGHT}>", re.I)
-_OBJECT = re.compile(r'\{\s*(?:"|\Z)')
+MAX_REPLY_CHARS = 100_000
+_THINKING_TAG = r"(?:think|thinking|thought|reasoning)"
+_THINKING_START = re.compile(rf"<{_THINKING_TAG}>", re.I)
+_THINKING_END = re.compile(rf"</{_THINKING_TAG}>", re.I)
+_OBJECT_START = re.compile(r'\{\s*(?:"|\Z)')
 
 
 @dataclass(frozen=True)
-class Question(Generic[Shape]):
-    """Small models never see the schema, so `instructions` must explain each field of `shape`."""
+class Question(Generic[Output]):
+    """A prompt, and the type that its answer must have.
+
+    Small models never see the schema, so `instructions` must explain each field of `output_type`.
+    """
 
     instructions: str
     prompt: str
-    shape: type[Shape]
+    output_type: type[Output]
     reply_tokens: int = 1000
 
     @property
     def tokens(self) -> int:
-        """An estimate of the prompt's size, on the high side."""
-        return count_tokens(str(self)) + count_tokens(json.dumps(self.shape.model_json_schema()))
+        """A conservative estimate of the input tokens, including the schema."""
+        return count_tokens(str(self)) + count_tokens(json.dumps(self.output_type.model_json_schema()))
 
     def __str__(self) -> str:
         return f"{self.instructions}\n\n{self.prompt}"
@@ -40,7 +43,13 @@ class Question(Generic[Shape]):
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a question has no answer. Only with the kind "reply" may the question itself be to blame."""
+    """Why a question has no answer.
+
+    - "reply": the reply was unusable or the request was rejected. Only this kind can be the question's problem.
+    - "unavailable": the model could not be reached or set up.
+    - "cap": the call would exceed the daily token cap.
+    - "stopped": the caller cancelled it.
+    """
 
     kind: Literal["reply", "unavailable", "cap", "stopped"]
     message: str
@@ -48,6 +57,8 @@ class Failure:
 
 @dataclass
 class Usage:
+    """Running totals over model calls, with their distinct error messages."""
+
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -68,32 +79,32 @@ class Usage:
 
 
 def at_most(*, characters: int | None = None, items: int | None = None) -> Any:
-    """A limit for a field of a reply. It keeps a small model from rambling, and does not reject a longer answer."""
+    """Put a length limit in a field's JSON schema, to keep small models brief. Validation does not enforce it."""
     return Field(json_schema_extra={"maxLength": characters} if characters else {"maxItems": items})
 
 
-def parse(reply: str, shape: type[Shape]) -> Shape:
-    """The last JSON object of a reply, outside any thinking. An earlier one is a draft, and is never used."""
+def parse(reply: str, output_type: type[Output]) -> Output:
+    """Validate the last JSON object outside any thinking block. Earlier objects are drafts, and are never used."""
     if not reply.lstrip().startswith("{"):
-        reply = _THOUGHT_BEGINS.split(_THOUGHT_ENDS.split(reply)[-1])[0]
-    if len(reply) > LONGEST_REPLY:
-        raise ModelError(f"its reply is longer than {LONGEST_REPLY} characters")
+        reply = _THINKING_START.split(_THINKING_END.split(reply)[-1])[0]
+    if len(reply) > MAX_REPLY_CHARS:
+        raise ModelError(f"its reply is longer than {MAX_REPLY_CHARS} characters")
     found, position = None, 0
     decoder = json.JSONDecoder(strict=False)
-    while start := _OBJECT.search(reply, position):
+    while start := _OBJECT_START.search(reply, position):
         try:
             found, position = decoder.raw_decode(reply, start.start())
         except json.JSONDecodeError as error:
             found, position = None, max(error.pos, start.end())
         except (RecursionError, ValueError):
-            raise ModelError("its reply is JSON beyond reasonable limits") from None
+            raise ModelError("its reply has JSON that is nested too deeply, or a number that is too long") from None
     if found is None:
         raise ModelError("its reply does not end in a complete JSON object")
     try:
-        orjson.dumps(found)  # It refuses half of a surrogate pair, which could be neither stored nor sent.
-        return shape.model_validate(found)
+        orjson.dumps(found)  # Rejects lone surrogates, which can be neither stored nor sent.
+        return output_type.model_validate(found)
     except orjson.JSONEncodeError as error:
         raise ModelError(f"its reply is not valid JSON ({error})") from None
     except ValidationError as error:
-        faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:4]]
-        raise ModelError(f"its reply has the wrong shape ({'; '.join(faults)})") from None
+        problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:4]]
+        raise ModelError(f"its reply does not match the schema ({'; '.join(problems)})") from None
