@@ -1,6 +1,6 @@
 """The one path from a task, or from a failed call, to the lessons for it.
 
-The library, the server, the hook, MCP, the command line and the dashboard all call these functions.
+The Python API, the server, the hook, MCP, the command line and the dashboard all call these functions.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -23,12 +23,12 @@ class Preview(NamedTuple):
 
 
 def task_text(backend: Backend, task: Any) -> str:
-    """A task of any type as the text that lessons are matched on: without secrets, and without our own lessons."""
+    """Converts a task of any type to the text that lessons are matched on, without secrets or our own lessons."""
     return backend.redactor.text(strip_lessons(as_text(snapshot(task))))
 
 
 def recall(backend: Backend, scope: str, task: Any, tools: Collection[Any] | None = None) -> list[LearningPoint]:
-    """The lessons that fit a task, outside any trial. It waits for the embedder to load."""
+    """Returns the lessons that fit a task, outside any trial. It waits for the embedder to load."""
     return backend.recall(scope, task_text(backend, task), None if tools is None else tool_names(tools))
 
 
@@ -40,7 +40,7 @@ def assign(
 
 
 def preview(backend: Backend, scope: str, task: Any, tools: Collection[Any] | None = None) -> Preview:
-    """What a task would get, for a person to look at. No trial counts it."""
+    """Returns what a task would be shown, for a person to look at. No trial counts it."""
     fitting = recall(backend, scope, task, tools)
     return Preview(fitting, assign(backend, scope, task, unit="", tools=tools, always=True))
 
@@ -48,7 +48,7 @@ def preview(backend: Backend, scope: str, task: Any, tools: Collection[Any] | No
 def hint(
     backend: Backend, scope: str, step: Step, *, unit: str, exposures: Iterable[Exposure] = (), always: bool = False
 ) -> str:
-    """The lessons for a step that failed in a known way, or "". Those that the run's `exposures` withhold stay out."""
+    """Returns the lessons for a step that failed in a known way, or "", minus those that `exposures` withhold."""
     if step.error is None or (key := stored_failure_key(step, backend.redactor)) is None:
         return ""
     withheld = {exposure.lesson for exposure in exposures if not exposure.shown}
@@ -57,7 +57,7 @@ def hint(
 
 
 def tool_names(tools: Collection[Any]) -> list[str]:
-    """Tools may be given as names, functions, objects with a name, or the schemas that providers take."""
+    """Returns the names of tools given as names, functions, objects with a name, or providers' schemas."""
     names = []
     for tool in [tools] if isinstance(tools, str) else tools:
         if isinstance(tool, Mapping):

@@ -16,7 +16,7 @@ def variable(name: str) -> str | None:
 
 
 def flag(name: str) -> bool:
-    """Whether `LESSONBOOK_<name>` is on. An unknown word is an error, since it may have been meant as "on"."""
+    """Returns whether `LESSONBOOK_<name>` is on. An unknown word raises, since it may have been meant as "on"."""
     value = (variable(name) or "").strip().lower()
     if value not in _FLAGS:
         raise UsageError(f"LESSONBOOK_{name} is {value!r}. Set it to 1 or yes, or to 0 or no.")
@@ -28,7 +28,7 @@ def redaction_patterns() -> list[str]:
 
 
 def state_folder() -> Path:
-    """Where outboxes and the hook's helpers keep their files."""
+    """Returns the folder where outboxes and the hook's helper processes keep their files."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").absolute() / "lessonbook"
 
 

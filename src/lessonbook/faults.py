@@ -1,4 +1,4 @@
-"""Faults that must not reach the host agent: logged without secrets, and counted."""
+"""Logs and counts the errors ("faults") that must not reach the host agent. Messages are redacted."""
 
 import logging
 import threading
@@ -21,16 +21,17 @@ class FaultLog:
     def _reset(self) -> None:
         self._lock = threading.Lock()
 
-    def note(self, doing: str, error: Exception) -> None:
+    def note(self, action: str, error: Exception) -> None:
+        """Counts an error under `action`, which completes "could not ..." and is also a metric label."""
         with self._lock:
-            self._counts[doing] += 1
-            count = self._counts[doing]
+            self._counts[action] += 1
+            count = self._counts[action]
         if count <= 10 or count % 1000 == 0:  # A fault on every run must not flood the host's log.
             cause = self._redactor.text(f"{type(error).__name__}: {error}")[:500]
-            log.warning("Lessonbook could not %s, and the agent goes on (fault %d). %s", doing, count, cause)
+            log.warning("Lessonbook could not %s, and the agent goes on (fault %d). %s", action, count, cause)
 
-    def guard(self, doing: str) -> "Guard":
-        return Guard(self, doing)
+    def guard(self, action: str) -> "Guard":
+        return Guard(self, action)
 
     def counts(self) -> dict[str, int]:
         with self._lock:
@@ -38,15 +39,15 @@ class FaultLog:
 
 
 class Guard(NamedTuple):
-    """A block whose faults are noted and not raised: the host agent must go on, whatever went wrong in it."""
+    """A context manager that logs exceptions instead of raising them, so that the host agent carries on."""
 
     faults: FaultLog
-    doing: str
+    action: str
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, Exception):
-            self.faults.note(self.doing, error)
+            self.faults.note(self.action, error)
         return isinstance(error, Exception)

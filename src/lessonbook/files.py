@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Atomic file writes, and readable errors for the files that a user names."""
 
 import os
 import shutil
@@ -12,6 +12,7 @@ from lessonbook.errors import UsageError
 
 @contextmanager
 def explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    """Converts an `OSError` in the block to a `UsageError` that says "Cannot <verb> <path>" and why."""
     try:
         yield
     except OSError as error:
@@ -19,7 +20,7 @@ def explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def is_there(path: Path) -> bool:
-    """Whether the file exists. A folder or a device is never taken for a file to read and replace."""
+    """Returns whether the file exists. Raises `UsageError` for a folder or a device, which must not be replaced."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. Give the name of a file.")
     return path.exists()
@@ -27,21 +28,21 @@ def is_there(path: Path) -> bool:
 
 @contextmanager
 def atomic_write(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """Yields a file that replaces `path` when the block ends. An old file passes on its permissions and owner."""
-    draft = path.with_name(f".{path.name[-60:]}.{os.urandom(4).hex()}.part")
+    """Yields a file that replaces `path` when the block ends. It keeps an old file's permissions and owner."""
+    temporary = path.with_name(f".{path.name[-60:]}.{os.urandom(4).hex()}.part")
     try:
-        draft.touch(mode, exist_ok=False)
+        temporary.touch(mode, exist_ok=False)
         if path.exists():
-            shutil.copymode(path, draft)
+            shutil.copymode(path, temporary)
             with suppress(AttributeError, PermissionError):  # Only root can give a file away, and not on Windows.
-                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-        with draft.open("wb") as file:
+                os.chown(temporary, path.stat().st_uid, path.stat().st_gid)
+        with temporary.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def on_fork(
     before: Callable[[Owner], None] | None = None,
     in_parent: Callable[[Owner], None] | None = None,
 ) -> None:
-    """Calls the handlers around every fork while `owner` lives. They take the owner, so as not to keep it alive."""
+    """Calls the handlers around every fork while `owner` lives. They receive it, so they need not keep it alive."""
     _registered[owner] = _Handlers(before, in_parent, in_child)
 
 

@@ -1,4 +1,4 @@
-"""Tells whether one run is a later state of another. Logs, traces and transcripts all repeat a run as it grows."""
+"""Detects whether one run is a later state of another. Logs, traces and transcripts all repeat a run as it grows."""
 
 import json
 from array import array
@@ -18,15 +18,15 @@ class RunOutline(NamedTuple):
 
     @classmethod
     def of(cls, run: Experience, *, with_replies: bool = True) -> Self:
-        """Leave out the agent's replies where an id ties two runs together already: a log may have cut one short."""
+        """Outlines a run. Pass `with_replies=False` if ids match already, since a log may have cut a reply short."""
         calls = [hash(run.task), *(hash((step.tool, _encode(step.arguments))) for step in run.steps)]
         turns = [hash(turn.text) for turn in run.turns if with_replies or turn.role == "user"]
         return cls(array("q", calls).tobytes(), array("q", turns).tobytes())
 
     def continues(self, earlier: "RunOutline") -> bool:
-        """Whether this run begins with all of the earlier one. It may add nothing."""
+        """Returns whether this run begins with all of the earlier one, or equals it."""
         return self.calls.startswith(earlier.calls) and self.turns.startswith(earlier.turns)
 
     def extends(self, earlier: "RunOutline") -> bool:
-        """Whether this run begins with all of the earlier one, and adds a call or a turn."""
+        """Returns whether this run begins with all of the earlier one, and adds a call or a turn."""
         return self != earlier and self.continues(earlier)

@@ -1,4 +1,4 @@
-"""Takes a book's runs and outcomes to its back end, and knows which runs are still open."""
+"""Sends a book's runs and outcomes to its back end, and tracks the runs that are still open."""
 
 import weakref
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class OpenRun(Protocol):
 
 
 class Recorder:
-    """Each book has one, and its runs hold it. The back end is closed when the last of them is gone, or at exit."""
+    """Shared by a book and its runs. It closes the back end when all of them have been collected, or at exit."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -41,29 +41,29 @@ class Recorder:
         self._finalizer = weakref.finalize(self, backend.close, _EXIT_TIMEOUT_S)
 
     def track(self, scope: str, id: str, run: OpenRun) -> None:
-        """Notes a run that has begun, so that feedback can reach it before it is stored."""
+        """Registers a run that has begun, so that feedback can reach it before it is stored."""
         self._open_runs[scope, id] = run
 
     def store(self, scope: str, run: Experience, exposures: list[Exposure], prompt_tokens: int) -> None:
         """When this returns, the run is in the book or in the outbox, without its secrets."""
-        self._sender.send(scope, serialize_run(run, self.backend.redactor), exposures, prompt_tokens)
+        self._sender.send_run(scope, serialize_run(run, self.backend.redactor), exposures, prompt_tokens)
 
     def feedback(self, scope: str, outcome: Outcome) -> None:
         """Gives an outcome to its run if that is still open, and else to the book or the outbox."""
         if (run := self._open_runs.get((scope, outcome.id))) is None or not run.report(outcome):
             clean = {"id": storable_id(outcome.id), "note": redacted(outcome.note, self.backend.redactor)}
-            self._sender.report(scope, outcome.model_copy(update=clean))
+            self._sender.send_outcome(scope, outcome.model_copy(update=clean))
 
     def flush(self) -> None:
-        """Delivers what waits in the outbox, if the book will take it."""
+        """Delivers what waits in the outbox, if the back end is available."""
         self._sender.flush()
 
     def is_waiting(self, scope: str, id: str) -> bool:
-        """Whether the outbox holds this run, or an outcome for it."""
-        return bool(self.outbox.about(scope, id))
+        """Returns whether the outbox holds this run, or an outcome for it."""
+        return bool(self.outbox.paths_for(scope, id))
 
     def stored_steps(self, scope: str, id: str) -> int | None:
-        """The number of steps that the book has of a run. None if it does not have the run."""
+        """Returns the number of steps in the stored run, or None if it is not stored."""
         self.flush()
         try:
             return self.backend.step_count(scope, id)
@@ -71,7 +71,7 @@ class Recorder:
             return None
 
     def group_after(self, task: object, group: str | None = None) -> str:
-        """The `group` that puts a later run in one group with an earlier run of this task and group."""
+        """Returns the `group` that puts a later run in one group with an earlier run of this task and group."""
         return serialize_run(Experience(input=task, group=group), self.backend.redactor).run.sequel_group
 
     def close(self, timeout: float) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -14,7 +14,8 @@ from lessonbook.errors import UsageError
 
 MIN_GROUPS = 3
 """Independent groups that a lesson needs to go live, and that a value needs to be quoted."""
-_SEQUEL = "sequel-of-"
+_SEQUEL_PREFIX = "sequel-of-"
+"""Marks a `group` that holds an earlier run's `group_key`. See `Experience.sequel_group`."""
 
 
 def now() -> datetime:
@@ -31,7 +32,7 @@ def digest(content: str | bytes) -> str:
 
 
 def as_text(value: object) -> str:
-    """A string as it is, nothing as "", and anything else as JSON."""
+    """Returns a string unchanged, None as "", and anything else as JSON."""
     if value is None or isinstance(value, str):
         return value or ""
     return to_json(value, fallback=str, bytes_mode="base64").decode()
@@ -51,9 +52,13 @@ LIVE: tuple[Status, ...] = ("trial", "proven", "pinned")
 
 
 def usage_error(error: ValidationError) -> UsageError:
-    """Names each wrong field, and none of the values, since they may hold secrets."""
-    problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg'].lower()}" for item in error.errors()[:10])
-    return UsageError("; ".join(problem.removeprefix(": ") for problem in problems))
+    return UsageError(describe_invalid_fields(error.errors()))
+
+
+def describe_invalid_fields(errors: Sequence[Mapping[str, Any]]) -> str:
+    """Words pydantic's errors. It names each wrong field but no value, since values may hold secrets."""
+    problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg'].lower()}" for item in errors[:10])
+    return "; ".join(problem.removeprefix(": ") for problem in problems)
 
 
 if TYPE_CHECKING:
@@ -82,7 +87,14 @@ class Record(BaseModel, metaclass=_RecordType):
 
 
 class Step(Record):
-    """One tool call. It failed if `error` is not None; a failure without a message has ""."""
+    """One tool call.
+
+    Attributes:
+        tool: The tool's name.
+        arguments: The call's arguments.
+        result: What the tool returned.
+        error: None if the call worked. Otherwise the error message, which may be "".
+    """
 
     tool: str
     arguments: Any = None
@@ -91,7 +103,7 @@ class Step(Record):
 
 
 class Turn(Record):
-    """Something said after the task was given, once `after` steps had been taken."""
+    """A message sent after the task was given. `after` is the number of steps that came before it."""
 
     role: Literal["user", "assistant"]
     text: str
@@ -99,7 +111,33 @@ class Turn(Record):
 
 
 class Experience(Record):
-    """One run of an agent."""
+    """The record of one run of an agent.
+
+    Attributes:
+        id: Unique within a scope. By default one is generated.
+        description: Used as the task if there is no `input`.
+        input: The task.
+        output: The agent's answer.
+        success: Whether the run did its task, or None until that is reported.
+        duration: How long the run took.
+        error: The error that ended the run, if any.
+        context: Any other data about the run.
+        timestamp: When the run started, in UTC.
+        steps: The tool calls, in order.
+        turns: The messages that followed the task.
+        instructions: The agent's system prompt.
+        group: Ties attempts at one task together. Without it, runs with the same task text form a group.
+        score: A rating of the run, on any scale.
+        notes: Comments from feedback.
+        judged: Whether `success` is a model's opinion rather than a reported outcome.
+        tokens: The tokens that the run used.
+        origin: Whether the run was recorded live, imported, or made in practice.
+
+    Example:
+        >>> step = Step(tool="refund", arguments={"order": 7}, error="order is not loaded")
+        >>> Experience(input="Refund order 7", steps=[step], success=False).task
+        'Refund order 7'
+    """
 
     id: str = Field(default_factory=new_id)
     description: str = ""
@@ -113,30 +151,29 @@ class Experience(Record):
     steps: list[Step] = Field(default_factory=list)
     turns: list[Turn] = Field(default_factory=list)
     instructions: str = ""
-    """The agent's system prompt."""
     group: str | None = None
-    """Ties attempts at one task together. Without it, runs of the same task text form a group."""
     score: float | None = None
     notes: list[str] = Field(default_factory=list)
     judged: bool = False
-    """Whether `success` is a model's opinion rather than a reported outcome."""
     tokens: int | None = None
     origin: Literal["live", "imported", "practice"] = "live"
 
     @property
     def task(self) -> str:
+        """The input as text, or else the description."""
         return as_text(self.input) or self.description
 
     @property
     def group_key(self) -> str:
-        if self.group and self.group.startswith(_SEQUEL):
-            return self.group.removeprefix(_SEQUEL)
+        """A hash that is equal for the runs of one group."""
+        if self.group and self.group.startswith(_SEQUEL_PREFIX):
+            return self.group.removeprefix(_SEQUEL_PREFIX)
         return digest(f"group {self.group}" if self.group else " ".join(self.task.casefold().split()) or self.id)
 
     @property
     def sequel_group(self) -> str:
         """The `group` that puts a later run in one group with this one, even if this has none."""
-        return self.group or _SEQUEL + self.group_key
+        return self.group or _SEQUEL_PREFIX + self.group_key
 
 
 class Outcome(Record):
@@ -161,7 +198,7 @@ class Skipped(Record):
 
 
 class RunSummary(Record):
-    """What a list of runs shows, without their bodies."""
+    """One row in a list of runs. `steps` and `errors` are counts, and `task` is cut to 200 characters."""
 
     id: str
     task: str
@@ -173,15 +210,29 @@ class RunSummary(Record):
 
 
 class ImportResult(Record):
+    """What an import did.
+
+    Attributes:
+        imported: The number of new runs.
+        updated: The number of stored runs that have since grown or gained an outcome.
+        unchanged: The number of runs and outcomes that were stored already.
+        skipped: The parts that could not be imported, each with its `file`, `line` and `reason`.
+    """
+
     imported: int = 0
     updated: int = 0
-    """Runs that the book held already, and that have since grown or got an outcome."""
     unchanged: int = 0
     skipped: list[Skipped] = Field(default_factory=list)
 
 
 class Example(Record):
-    """A worked example, from a run that did not fail."""
+    """A worked example, from a run that did not fail.
+
+    Attributes:
+        task: What was asked.
+        steps: The tool calls that did it.
+        output: The answer.
+    """
 
     task: str
     steps: list[Step] = Field(default_factory=list)
@@ -189,7 +240,43 @@ class Example(Record):
 
 
 class LearningPoint(Record):
-    """A lesson. Only `lesson` and `worked` ever reach a prompt; `context` and `examples` serve matching."""
+    """A lesson. Only `lesson` and `worked` ever reach a prompt.
+
+    To write your own, give `lesson`, and usually `context`. The book fills in `id`, `status` and the evidence.
+
+    Attributes:
+        lesson: The advice to the agent.
+        context: Describes the tasks that it is for. Used for matching.
+        category: A free label.
+        applicability: How widely it applies, from 0 to 1. It raises `relevance`.
+        confidence: How likely it is to be right, from 0 to 1. It raises `relevance`.
+        examples: Tasks that it is for. Used for matching.
+        timestamp: When it was written or last gained evidence.
+        id: Unique within a scope, and "" until it is stored.
+        status: "pending" (needs more evidence or approval), "trial" (withheld from some runs), "proven" (found to
+            help), "pinned" (never withheld) or "retired". Pending and retired lessons are not shown.
+        version: Starts at 1, and rises with each change.
+        origin: Who wrote it: "person", "agent", "counting", "model", "feedback" or "practice".
+        tools: The tools that it is about. A run that lists its tools and has none of these is not given it.
+        targets: The signatures of the tool errors that it is meant to prevent.
+        worked: A worked example, if it has one.
+        evidence: Ids of the latest runs that support it, one for each group.
+        groups: How many independent groups of runs support it.
+        approved: Whether a person wrote or approved this wording.
+        held: Whether it was learned with `review=True`, and so needs approval in every process.
+        replaces: Ids of the lessons that are retired when this one goes live.
+        superseded: Whether it was retired because later runs or another lesson made it obsolete. New evidence can bring
+            it back.
+        merged_into: The id of the lesson that this retired one was merged into.
+        relevance: How well it fits the task, from 0 to 1. Set by recall.
+        effectiveness: A moving average of success in the runs that saw it. It also reflects how easy their tasks were,
+            so use `Lessonbook.effect` to learn whether it helps.
+        applications: How often it has been shown or applied.
+
+    Example:
+        >>> LearningPoint(lesson="Ask for the receipt.", context="refund an order", tools=["refund"]).status
+        'pending'
+    """
 
     lesson: str = Field(pattern=r"\S")
     context: str = ""
@@ -202,33 +289,23 @@ class LearningPoint(Record):
     status: Status = "pending"
     version: int = 1
     origin: str = "person"
-    """Who wrote it: "person", "counting", "model", "feedback" or "practice"."""
     tools: list[str] = Field(default_factory=list)
-    """The tools that it is about. A run that lists its tools and has none of these is not given it."""
     targets: list[str] = Field(default_factory=list)
-    """The failures that it is meant to prevent, as `text.signatures.failure_key` names them."""
     worked: Example | None = None
     evidence: list[str] = Field(default_factory=list)
-    """Ids of the latest runs that support it, one for each group."""
     groups: int = 0
-    """How many independent groups support it."""
     approved: bool = False
-    """Whether a person wrote or approved this wording."""
     held: bool = False
-    """Whether it was learned under review, and so waits for a person in every process."""
     replaces: list[str] = Field(default_factory=list)
-    """Ids of the lessons that are retired when this one goes live."""
     superseded: bool = False
-    """Whether it was retired because later runs or another lesson overtook it. New evidence can bring it back."""
     merged_into: str | None = None
-    """The id of the lesson that took in this retired one."""
     relevance: float | None = None
     effectiveness: float | None = None
     applications: int = 0
 
 
 class Change(Record):
-    """One version of a lesson, and who made it, when and why. The point lacks what came from single runs."""
+    """One version of a lesson, and who made it, when and why. `point` has no examples, evidence or worked example."""
 
     point: LearningPoint
     by: str
@@ -246,6 +323,16 @@ class Exposure(Record):
 
 
 class ReflectionType(StrEnum):
+    """The question that a reflection focuses on.
+
+    Attributes:
+        SELF_EVALUATION: How well the agent does overall.
+        PERFORMANCE_REVIEW: How outcomes, steps, time and tokens have changed.
+        STRATEGY_ANALYSIS: Which sequences of calls work.
+        LEARNING_EXTRACTION: What the runs that did not fail can teach.
+        ERROR_ANALYSIS: Which errors are commonest, and why.
+    """
+
     SELF_EVALUATION = "self_evaluation"
     PERFORMANCE_REVIEW = "performance_review"
     STRATEGY_ANALYSIS = "strategy_analysis"
@@ -254,6 +341,17 @@ class ReflectionType(StrEnum):
 
 
 class PerformanceMetrics(Record):
+    """Aggregate figures about an agent, as a subject for reflection.
+
+    Attributes:
+        success_rate: The share of runs that succeeded, or None if that is unknown.
+        average_time: The mean duration of a run.
+        error_rate: The share of runs that had an error.
+        total_executions: The number of runs behind these figures.
+        resource_usage: Amounts used, by the name of the resource.
+        custom_metrics: Any other figures.
+    """
+
     success_rate: Share | None = None
     average_time: timedelta | None = None
     error_rate: Share = 0.0
@@ -263,6 +361,17 @@ class PerformanceMetrics(Record):
 
 
 class Evaluation(Record):
+    """A SWOT analysis of an agent.
+
+    Attributes:
+        strengths: What goes well.
+        weaknesses: What goes badly.
+        opportunities: What could be gained.
+        threats: What could get worse.
+        score: The overall performance, from 0 to 1.
+        details: The figures behind the analysis.
+    """
+
     strengths: list[str] = Field(default_factory=list)
     weaknesses: list[str] = Field(default_factory=list)
     opportunities: list[str] = Field(default_factory=list)
@@ -276,16 +385,35 @@ Subject = list[Experience] | PerformanceMetrics | Evaluation | str
 
 
 class Insight(Record):
+    """A pattern that a reflection found.
+
+    Attributes:
+        description: The finding.
+        category: The kind of finding.
+        importance: From 0 to 1.
+        evidence: Ids of runs that show it.
+        timestamp: When it was found.
+    """
+
     description: str
     category: str = "general"
     importance: Share = 0.5
     evidence: list[str] = Field(default_factory=list)
-    """Ids of runs to open."""
     timestamp: Moment = Field(default_factory=now)
 
 
 class Improvement(Record):
-    """A fix for the engineer, as opposed to advice for the prompt. Priority 1 is the most urgent."""
+    """A fix for the engineer, as opposed to advice for the prompt.
+
+    Attributes:
+        description: What to change.
+        priority: From 1, the most urgent, to 5.
+        impact: The expected gain, from 0 to 1.
+        effort: The expected work, above 0 and at most 1.
+        action_items: The steps to take.
+        prerequisites: What must be in place first.
+        metadata: Further details.
+    """
 
     description: str
     priority: int = Field(default=3, ge=1, le=5)
@@ -297,6 +425,22 @@ class Improvement(Record):
 
 
 class ReflectionResult(Record):
+    """What one reflection found.
+
+    Attributes:
+        id: Identifies it in the history.
+        type: The question that it focused on.
+        subject: A short description of what was analysed.
+        timestamp: When it was made.
+        evaluation: The SWOT analysis.
+        insights: The patterns found.
+        improvements: Fixes for the engineer.
+        learning_points: Lessons for the agent.
+        performance_score: The overall performance, from 0 to 1.
+        confidence: How well the evidence supports that score, from 0 to 1.
+        metadata: Figures about the reflection itself, such as `seconds` and, under `llm`, the model's usage and errors.
+    """
+
     id: str = Field(default_factory=new_id)
     type: ReflectionType = ReflectionType.SELF_EVALUATION
     subject: str = ""

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Rate(NamedTuple):
+    """A count of `hits` out of `of` trials."""
+
     hits: float
     of: float
 
@@ -25,38 +27,38 @@ class Rate(NamedTuple):
 
 
 def split_rates(counts: Counter[tuple[bool, bool]]) -> tuple[Rate, Rate]:
-    """From counts of (has something, is a hit): the rate without that thing, and the rate with it."""
+    """Takes counts keyed by (has a feature, is a hit), and returns the rates without and with the feature."""
     without, with_it = (Rate(counts[has, True], counts[has, True] + counts[has, False]) for has in (False, True))
     return without, with_it
 
 
 def wilson(share: float, of: float) -> tuple[float, float]:
-    """Wilson's 95% interval."""
+    """Returns Wilson's 95% interval for a share that was observed in `of` trials."""
     z = 1.96
     middle, half = share + z**2 / (2 * of), z * sqrt(share * (1 - share) / of + z**2 / (4 * of**2))
     return (middle - half) / (1 + z**2 / of), (middle + half) / (1 + z**2 / of)
 
 
 def fisher(high: Rate, low: Rate) -> float:
-    """Fisher's exact test, one-sided: the chance of so large a gap if both rates were the same."""
+    """Returns the one-sided p-value of Fisher's exact test that `high` exceeds `low`."""
     hits, first, second = round(high.hits), round(high.of), round(low.of)
     total = hits + round(low.hits)
     if hits * second <= (total - hits) * first:
         return 1.0
-    chance = 0.0
+    p_value = 0.0
     for drawn in range(hits, min(first, total) + 1):
-        term = exp(_choose(first, drawn) + _choose(second, total - drawn) - _choose(first + second, total))
-        chance += term
-        if term <= chance * 1e-12:
+        term = exp(_log_choose(first, drawn) + _log_choose(second, total - drawn) - _log_choose(first + second, total))
+        p_value += term
+        if term <= p_value * 1e-12:
             break
-    return min(chance, 1.0)
+    return min(p_value, 1.0)
 
 
-def _choose(n: int, k: int) -> float:
+def _log_choose(n: int, k: int) -> float:
     return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) if 0 <= k <= n else float("-inf")
 
 
 def discovery_cutoff(p_values: Sequence[float], rate: float) -> float:
-    """The largest p-value that the Benjamini-Hochberg procedure accepts at this false discovery rate, or -1."""
+    """Returns the largest p-value that Benjamini-Hochberg accepts at this false discovery rate, or -1 if none."""
     ranked = enumerate(sorted(p_values), 1)
     return max((p for rank, p in ranked if p <= rate * rank / len(p_values) + 1e-12), default=-1.0)

@@ -1,4 +1,4 @@
-"""Blocking work in threads: async twins of methods, so that their logic is written once, and detached calls."""
+"""Runs blocking work in threads: async versions of methods, so that their logic is written once, and daemon calls."""
 
 import asyncio
 import functools
@@ -8,16 +8,18 @@ from concurrent.futures import Executor, Future
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-Arguments = ParamSpec("Arguments")
+Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 cancelled: ContextVar[threading.Event | None] = ContextVar("lessonbook_cancelled", default=None)
-"""Inside a twin's thread, the event that is set when its caller is cancelled."""
+"""Inside a call made through `asyncify`, the event that is set when its async caller is cancelled."""
 
 
-def asyncify(blocking: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+def asyncify(blocking: Callable[Params, Result]) -> Callable[Params, Coroutine[Any, Any, Result]]:
+    """Returns an async version of a function, which runs it in a thread and is named with an `a` in front."""
+
     @functools.wraps(blocking)
-    async def awaitable(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    async def awaitable(*args: Params.args, **kwargs: Params.kwargs) -> Result:
         stop = threading.Event()
 
         def call() -> Result:
@@ -37,9 +39,7 @@ def asyncify(blocking: Callable[Arguments, Result]) -> Callable[Arguments, Corou
 class DaemonExecutor(Executor):
     """Gives each call a thread, which unlike a pool's neither outlives the call nor holds up the process's exit."""
 
-    def submit(
-        self, work: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Future[Result]:
+    def submit(self, work: Callable[Params, Result], /, *args: Params.args, **kwargs: Params.kwargs) -> Future[Result]:
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()
 
@@ -54,7 +54,7 @@ class DaemonExecutor(Executor):
 
 
 async def shielded(blocking: Callable[..., object], *arguments: Any) -> None:
-    """Calls in a thread, to the end: a second cancellation must not take a run with it."""
+    """Runs a call in a thread to completion, so that a second cancellation cannot lose a run that is being stored."""
     try:
         future = asyncio.get_running_loop().run_in_executor(None, blocking, *arguments)
     except RuntimeError:  # The loop or the interpreter is shutting down, and starts no more threads.

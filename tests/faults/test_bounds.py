@@ -17,7 +17,7 @@ def test_fault_15_endless_new_errors_and_proposals_stay_within_bounds(location, 
         assert last[size] < 1.3 * half[size], size
 
 
-def test_fault_15_thousands_of_distinct_errors_leave_a_bounded_census(book):
+def test_fault_15_thousands_of_distinct_errors_leave_a_bounded_set_of_counts(book):
     sizes = []
     for start in (0, 1000):
         book.add_experiences(soak.troubled(8 * number + 7) for number in range(start, start + 1000))
@@ -28,7 +28,7 @@ def test_fault_15_thousands_of_distinct_errors_leave_a_bounded_census(book):
 
 
 def test_fault_15_the_number_of_lessons_is_bounded_and_verdicts_stand(book, monkeypatch):
-    monkeypatch.setattr("lessonbook.lessons.pruning.MOST", 4)
+    monkeypatch.setattr("lessonbook.lessons.pruning.MAX_PER_STATUS", 4)
     monkeypatch.setattr("lessonbook.reflection.counting.findings.COSTLIEST", 1)
     monkeypatch.setattr("lessonbook.reflection.counting.findings.NEWEST", 3)
     book.add_experiences(map(soak.troubled, range(24)))

@@ -15,7 +15,7 @@ from lessonbook.recording.sender import OutboxSender
 @pytest.fixture
 def opened(tmp_path, monkeypatch):
     """Opens the book as a further process would. Nothing is delivered unless the test asks."""
-    monkeypatch.setattr(OutboxSender, "_keep_trying", lambda self: None)
+    monkeypatch.setattr(OutboxSender, "_start_retry_thread", lambda self: None)
     monkeypatch.setattr("lessonbook.recording.sender.AGENT_WRITE_TIMEOUT_S", 0.05)
     books = []
 

@@ -35,7 +35,7 @@ def path():
 
 
 def work(book, *ids):
-    """Gives whether each run had the lesson."""
+    """Returns whether each run had the lesson."""
     taught = []
     for id in ids:
         with book.run("Refund order 77", id=id) as run:
@@ -112,8 +112,8 @@ def test_runs_wait_in_memory_while_the_disk_is_full(path, in_child, caplog):
     assert later_ids(path) == "abd"
 
 
-def test_memory_holds_a_bounded_number_of_runs_and_a_loss_is_told(path, in_child, caplog, monkeypatch):
-    monkeypatch.setattr("lessonbook.recording.outbox.MOST_BYTES", 9000)
+def test_memory_holds_a_bounded_number_of_runs_and_a_loss_is_logged(path, in_child, caplog, monkeypatch):
+    monkeypatch.setattr("lessonbook.recording.outbox.MAX_MEMORY_BYTES", 9000)
 
     def agent():
         book = opened(path)
@@ -163,7 +163,7 @@ def test_a_locked_book_holds_up_neither_the_runs_nor_closing(path, caplog):
         began = time.monotonic()
         with opened(path, background=True, reflection_interval=0.01, min_experiences=1) as book:
             book.backend.reflector.backlog = lambda scope: 1  # Its thread now waits for the lock too.
-            book.backend.notice("default", 1)
+            book.backend.notify_changes("default", 1)
             assert all(work(book, *"abc"))
         assert time.monotonic() - began < 20
     assert "locked" in caplog.text
@@ -195,7 +195,7 @@ def test_an_outcome_waits_a_day_for_its_run_and_blocks_nothing(path, monkeypatch
         until(lambda: len(book.recorder.outbox.waiting()) == 2)
     with opened(path) as book:
         work(book, "late")
-    monkeypatch.setattr("lessonbook.recording.sender.LONGEST_ORPHAN", timedelta(0))
+    monkeypatch.setattr("lessonbook.recording.sender.MAX_ORPHAN_AGE", timedelta(0))
     with opened(path) as book:
         assert book.experience("late").success
         assert not book.recorder.outbox.waiting()

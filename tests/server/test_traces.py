@@ -52,7 +52,7 @@ def send(server, *batch):
     return response.json()
 
 
-def told(server):
+def stored_runs(server):
     return [(run.task, [step.tool for step in run.steps]) for run in server.book.experiences()]
 
 
@@ -88,28 +88,28 @@ def test_spans_meet_across_servers_restarts_and_repeats(server, location):
     with serving(location) as other:
         send(other, LOAD)
         send(other, ASK, LOAD)
-    assert told(server) == []
+    assert stored_runs(server) == []
     send(server, ROOT)
-    assert told(server) == [("Refund order 7", ["load"])]
+    assert stored_runs(server) == [("Refund order 7", ["load"])]
     server.book.feedback(TRACE, success=True)
     send(server, REFUND)
     send(server, ASK, LOAD, REFUND, ROOT)
-    assert told(server) == [("Refund order 7", ["load", "refund"])]
+    assert stored_runs(server) == [("Refund order 7", ["load", "refund"])]
     assert server.book.experience(TRACE).success
 
 
-def test_a_trace_without_its_root_is_told_once_it_is_quiet(server):
+def test_a_trace_without_its_root_becomes_a_run_once_it_is_idle(server):
     sweep = server.app.state.collector.sweep
     send(server, LOAD)
     sweep()
-    assert told(server) == []
+    assert stored_runs(server) == []
     sweep(quiet=0)
-    assert told(server) == [("", ["load"])]
+    assert stored_runs(server) == [("", ["load"])]
     send(server, ASK, ROOT)
     sweep(kept=0)
     assert kept(server) == []
     send(server, ASK, LOAD, ROOT)
-    assert told(server) == [("Refund order 7", ["load"])]
+    assert stored_runs(server) == [("Refund order 7", ["load"])]
 
 
 def test_requests_that_are_each_a_trace_make_one_run(server):
@@ -117,7 +117,7 @@ def test_requests_that_are_each_a_trace_make_one_run(server):
     done = {"role": "assistant", "parts": [{"type": "text", "content": "Done."}]}
     for number, request in enumerate([chat([ASKED], first[1]), chat(first, second[0]), chat(first + second, done)], 1):
         send(server, span(number, request, parent=None, trace=f"{number:032x}"))
-    assert told(server) == [("Refund order 7", ["load", "refund"])]
+    assert stored_runs(server) == [("Refund order 7", ["load", "refund"])]
     assert server.book.experience(f"{1:032x}").output == "Done."
 
 
@@ -143,7 +143,7 @@ def test_what_cannot_be_used_is_explained(server):
         assert server.http.post("/v1/traces", content=body, headers={"content-type": kind}).status_code == status
 
 
-def test_a_trace_that_cannot_be_told_blocks_no_other(server, monkeypatch):
+def test_a_trace_that_cannot_be_converted_blocks_no_other(server, monkeypatch):
     take = server.book.backend.ingester.import_runs
 
     def fragile(scope, runs):
@@ -154,14 +154,14 @@ def test_a_trace_that_cannot_be_told_blocks_no_other(server, monkeypatch):
     send(server, LOAD)
     send(server, span(4, tool("c2", "refund"), trace=32 * "a"))
     server.app.state.collector.sweep(quiet=0)
-    assert told(server) == [("", ["refund"])]
+    assert stored_runs(server) == [("", ["refund"])]
     assert server.book.faults == {"make a run of a trace": 1}
     monkeypatch.undo()
     send(server, ASK, ROOT)
-    assert ("Refund order 7", ["load"]) in told(server)
+    assert ("Refund order 7", ["load"]) in stored_runs(server)
 
 
 @pytest.mark.file
 def test_a_trace_whose_id_cannot_be_stored_as_it_is_makes_a_run(server):
     send(server, span(3, tool("c1", "load"), parent=None, trace="a\0b"))
-    assert told(server) == [("", ["load"])]
+    assert stored_runs(server) == [("", ["load"])]

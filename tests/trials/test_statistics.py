@@ -5,19 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lessonbook.store.trials import ExposureRow
-from lessonbook.trials.allocation import LEAST
+from lessonbook.trials.allocation import MIN_ARM_SHARE
 from lessonbook.trials.tally import Tally, direction, interval, observe
 from lessonbook.trials.trial import Trial
 
 
 def play(trial, rng, success, avoided=None):
     """One run. Each outcome is a pair of chances: without the lesson, and with it."""
-    probability = trial.chance
-    assert LEAST - 1e-9 <= probability <= 1 - LEAST + 1e-9
+    probability = trial.probability
+    assert MIN_ARM_SHARE - 1e-9 <= probability <= 1 - MIN_ARM_SHARE + 1e-9
     entry = ExposureRow(0, "a", "s", 0, 1, probability, rng.random() < probability, wording=1, unit="u")
-    trial.admit(entry, avoided and rng.random() < avoided[entry.shown])
-    trial.report(entry, rng.random() < success[entry.shown], False, 0.1)
-    trial.weigh()
+    trial.add_run(entry, avoided and rng.random() < avoided[entry.shown])
+    trial.set_outcome(entry, rng.random() < success[entry.shown], False, 0.1)
+    trial.update_verdict()
     return trial.evidence.verdict
 
 

@@ -18,7 +18,7 @@ def open_backend(location: str, settings: Settings, token: str | None = None) ->
 
 
 def require_local(backend: Backend, feature: str) -> LocalBackend:
-    """The back end, for a feature that works on the database itself."""
+    """Returns the back end for a feature that needs the database itself. Raises `UsageError` for a server."""
     if not isinstance(backend, LocalBackend):
         raise UsageError(f"{feature} cannot work through a server. Open the book's file or postgresql:// URL instead.")
     return backend

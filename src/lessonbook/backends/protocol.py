@@ -40,7 +40,7 @@ class Backend(Protocol):
     path: Path | None
     """The book's file, if it has one."""
     token_id: str
-    """Tells apart the outboxes of a server's tokens. Empty for a database."""
+    """Distinguishes the outboxes of different tokens for one server. Empty for a database."""
     settings: Settings
     redactor: Redactor
     faults: FaultLog
@@ -59,7 +59,7 @@ class Backend(Protocol):
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
-        """Stores a live run with the lessons that fitted it, which took `tokens`. A repeat changes nothing."""
+        """Stores a live run, its exposures and the prompt `tokens` that its lessons took. It is idempotent."""
 
     def feedback(self, scope: str, outcome: Outcome, timeout: float) -> None: ...
 
@@ -69,12 +69,12 @@ class Backend(Protocol):
         """Stores what is new among runs and outcomes from a log."""
 
     def experiences(self, scope: str, after: int) -> tuple[list[Experience], int]:
-        """A page of runs, and the `after` for the next page. The first page is after 0, and the last is empty."""
+        """Returns a page of runs and the `after` for the next. Start with 0, and stop at an empty page."""
 
     def experience(self, scope: str, id: str) -> Experience: ...
 
     def step_count(self, scope: str, id: str) -> int:
-        """The number of steps in a stored run. An agent's token may ask this, and may not read the run."""
+        """Returns the number of steps in a stored run. An agent's token may ask this, but not read the run."""
 
     def exposures(self, scope: str, id: str) -> list[Exposure]: ...
     def runs(self, scope: str, limit: int, offset: int, failed: bool, search: str) -> list[RunSummary]: ...
@@ -101,7 +101,7 @@ class Backend(Protocol):
         """Adds a result to the history, unless it is there already."""
 
     def reflection_summaries(self, scope: str) -> list[ReflectionSummary]:
-        """The figures of every reflection, oldest first."""
+        """Returns the summary of every reflection, oldest first."""
 
     # Lessons
 
@@ -127,7 +127,7 @@ class Backend(Protocol):
         """Counts a use of a lesson outside any run. It moves the lesson's `effectiveness`, and no verdict."""
 
     def applications(self, scope: str) -> tuple[int, int]:
-        """How often lessons were applied, and how often with success: in runs, and by `note_application`."""
+        """Returns how often lessons were applied, and how often with success, in runs or `note_application`."""
 
     def note_application(self, scope: str, success: bool) -> None:
         """Counts a use of some lesson outside any run."""

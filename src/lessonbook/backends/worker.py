@@ -28,8 +28,8 @@ except ImportError as error:
 log = logging.getLogger("lessonbook")
 
 QUEUE = "lessonbook"
-SWEEP = 5
-"""Seconds between looks at which scopes are due."""
+SWEEP_INTERVAL_S = 5
+"""Seconds between checks for scopes that are due a reflection."""
 
 
 class Worker:
@@ -40,7 +40,7 @@ class Worker:
         self._stopping = asyncio.Event()
 
     async def run(self) -> None:
-        """Works until SIGINT or SIGTERM, and outlasts restarts of the database."""
+        """Works until SIGINT or SIGTERM, and reconnects after a restart of the database."""
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         while not self._stopping.is_set():
@@ -59,15 +59,15 @@ class Worker:
         @app.task(name="lessonbook.reflect", queue=QUEUE)
         async def reflect(scope: str) -> None:
             if await asyncify(self._reflect)(scope):
-                await self._queue(app, scope, RETRY_S)
+                await self._enqueue(app, scope, RETRY_S)
 
-        @app.periodic(cron=f"* * * * * */{SWEEP}")
+        @app.periodic(cron=f"* * * * * */{SWEEP_INTERVAL_S}")
         @app.task(name="lessonbook.sweep", queue=QUEUE, queueing_lock="lessonbook.sweep", priority=-1)
         async def sweep(timestamp: int) -> None:
             for job in await app.job_manager.get_stalled_jobs(queue=QUEUE):
                 await app.job_manager.finish_job(job, procrastinate.jobs.Status.FAILED, delete_job=True)
-            for scope in await asyncio.to_thread(self._due):
-                await self._queue(app, scope, 0)
+            for scope in await asyncio.to_thread(self._due_scopes):
+                await self._enqueue(app, scope, 0)
 
         await asyncio.to_thread(self._create_queue, app)
         async with app.open_async():
@@ -92,20 +92,20 @@ class Worker:
             if conn.exec_driver_sql("SELECT to_regclass('procrastinate_jobs')").scalar() is None:
                 conn.exec_driver_sql(app.schema_manager.get_schema().replace("%", "%%"))
 
-    def _due(self) -> list[str]:
+    def _due_scopes(self) -> list[str]:
         settings = self._backend.settings
         return self._backend.reflector.due(
             settings.min_experiences, time.time() - settings.reflection_interval.total_seconds()
         )
 
-    async def _queue(self, app: procrastinate.App, scope: str, delay: float) -> None:
+    async def _enqueue(self, app: procrastinate.App, scope: str, delay: float) -> None:
         lock = f"lessonbook.{'retry' if delay else 'reflect'}.{scope}"
         job = app.configure_task("lessonbook.reflect", queueing_lock=lock, schedule_in={"seconds": int(delay)})
         with suppress(AlreadyEnqueued):
             await job.defer_async(scope=scope)
 
     def _reflect(self, scope: str) -> bool:
-        """Tells whether the model has work left on the scope."""
+        """Reflects on the scope if needed, and returns whether the LLM still has work left on it."""
         reflector = self._backend.reflector
         if reflector.backlog(scope) > 0 or reflector.model_has_work(scope):
             stop = cancelled.get() or threading.Event()

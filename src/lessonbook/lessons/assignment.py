@@ -12,16 +12,16 @@ from lessonbook.text.words import count_tokens
 from lessonbook.trials import Trials
 
 MAX_HINTS = 2
-"""Lessons shown after one failed call."""
+"""The maximum number of lessons shown after one failed call."""
 
 
 class Assignment(Record):
     """The lessons for one run, or for one failed call in it."""
 
     lessons: list[LearningPoint] = Field(default_factory=list)
-    """Those that are shown."""
+    """The lessons that are shown."""
     exposures: list[Exposure] = Field(default_factory=list)
-    """All that fitted, the withheld ones too."""
+    """One for each eligible lesson, including the withheld ones."""
 
     @property
     def prompt(self) -> str:
@@ -33,12 +33,15 @@ class Assignment(Record):
 
     @property
     def prompt_tokens(self) -> int:
-        """What the drawn lessons add to the prompt."""
+        """The tokens that the shown lessons add to the prompt."""
         return count_tokens(self.prompt) if self.exposures else 0
 
 
 class Assigner:
-    """`unit` is what a trial randomises: the run's group, or else its id. `always` withholds nothing."""
+    """Recalls lessons and draws which are shown.
+
+    `unit` is the trial's unit of randomisation: the run's group, or else its id. `always` withholds nothing.
+    """
 
     def __init__(self, retriever: Retriever, trials: Trials, settings: Settings) -> None:
         self._retriever = retriever
@@ -46,10 +49,11 @@ class Assigner:
         self._settings = settings
 
     def fitting(self, scope: str, task: str, tools: Collection[str] | None, *, wait: bool) -> list[LearningPoint]:
-        most, threshold = self._settings.max_lessons, self._settings.relevance_threshold
-        limit = 100 * most if self._settings.review else most
+        """Returns the lessons that fit a task, best first. `wait` says whether to wait for the embedder to load."""
+        max_lessons, threshold = self._settings.max_lessons, self._settings.relevance_threshold
+        limit = 100 * max_lessons if self._settings.review else max_lessons
         found = self._retriever.search(scope, task, tools=tools, limit=limit, threshold=threshold, wait=wait)
-        return self._allowed(found)[:most]
+        return self._allowed(found)[:max_lessons]
 
     def for_task(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
         return self._draw(scope, unit, self.fitting(scope, task, tools, wait=False), always)

@@ -1,4 +1,4 @@
-"""The one way in which lessons enter and change: one at a time, each change a version."""
+"""Adds, merges, changes and retires lessons, one at a time. Each change is stored as a new version."""
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
@@ -13,8 +13,8 @@ from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint, Status, now
 from lessonbook.store import Store, StoredRun
 
 EXAMPLES = 40
-"""Tasks and run ids kept with a lesson."""
-EXAMPLE_LENGTH = 400
+"""The maximum number of example tasks, and of run ids, kept with a lesson."""
+MAX_EXAMPLE_CHARS = 400
 
 
 class Curator:
@@ -33,22 +33,23 @@ class Curator:
         trusted: bool = False,
         by: str = "",
     ) -> LearningPoint | None:
-        """Adds a lesson, or corroborates the one that has the draft's id or says the same.
+        """Adds a lesson, or adds the evidence to a stored one with the draft's id or the same meaning.
 
         `support` is the runs that it rests on. A `trusted` draft is the developer's own, and needs none. The lessons
-        that it `replaces` are retired once it is live. Returns None if it was not worth storing.
+        that it `replaces` are retired once it is live. Returns None if its confidence is too low, or if a supporting
+        run has been forgotten.
         """
         while True:
-            # Comparing may load a model, so it is done outside the transaction, and again if the book has moved on.
+            # Comparing may load a model, so it is done outside the transaction, and redone if lessons changed.
             revision = self._store.lessons.revision(scope)
-            same = self._same(scope, draft)
+            existing = self._find_existing(scope, draft)
             with self._store.write(scope) as conn:
                 if self._store.lessons.revision(scope)[1] == revision[1]:
                     numbers = {stored.seq for stored in support}
                     if numbers and numbers - self._store.runs.existing(numbers):
                         return None  # A run was forgotten meanwhile, and the draft may hold something of it.
-                    if same:
-                        return self._corroborate(conn, scope, same, draft, support, trusted, by or draft.origin)
+                    if existing:
+                        return self._corroborate(conn, scope, existing, draft, support, trusted, by or draft.origin)
                     return self._add(conn, scope, draft, support, trusted, by or draft.origin)
 
     def change(self, scope: str, id: str, *, by: str, reason: str, **fields: Any) -> LearningPoint:
@@ -71,23 +72,29 @@ class Curator:
             return True
 
     def learn_boilerplate(self, scope: str, tasks: Collection[str]) -> None:
-        """Notes the sentences that these tasks are wrapped in, and takes them out of the lessons' examples."""
+        """Stores the boilerplate sentences that these tasks share, and removes them from the lessons' examples."""
         if not (found := boilerplate.find(tasks)) or found <= boilerplate.known(self._store, scope):
             return
         with self._store.write(scope) as conn:
             digests = " ".join(sorted(found | boilerplate.known(self._store, scope)))
             self._store.scopes.save_state(conn, scope, boilerplate.STATE, digests.encode())
-            essence = self._essence(scope)
+            strip_boilerplate = self._boilerplate_stripper(scope)
             for point in self._store.lessons.all(scope):
                 runs = [stored.run for id in point.evidence if (stored := self._store.runs.find(scope, id))]
-                whole = {run.task[:EXAMPLE_LENGTH]: run.task for run in runs}
-                examples = [essence(whole.get(text, text))[:EXAMPLE_LENGTH] for text in point.examples]
-                self.change(scope, point.id, by="counting", reason="preamble taken out of examples", examples=examples)
+                full_tasks = {run.task[:MAX_EXAMPLE_CHARS]: run.task for run in runs}
+                examples = [
+                    strip_boilerplate(full_tasks.get(text, text))[:MAX_EXAMPLE_CHARS] for text in point.examples
+                ]
+                self.change(
+                    scope, point.id, by="counting", reason="boilerplate removed from examples", examples=examples
+                )
 
-    def _essence(self, scope: str) -> Callable[[str], str]:
+    def _boilerplate_stripper(self, scope: str) -> Callable[[str], str]:
+        """Returns a function that strips the scope's known boilerplate from a task."""
         return partial(boilerplate.without, boilerplate.known(self._store, scope))
 
-    def _same(self, scope: str, draft: LearningPoint) -> LearningPoint | None:
+    def _find_existing(self, scope: str, draft: LearningPoint) -> LearningPoint | None:
+        """Returns the stored lesson that the draft should be merged into, if any."""
         if draft.id and (point := self._store.lessons.find(scope, draft.id)):
             return point
         if draft.origin == "counting":
@@ -116,12 +123,12 @@ class Curator:
             return None
         groups = max(draft.groups, len({stored.run.group_key for stored in support}))
         point = draft.model_copy(
-            update=cited(draft, support, self._essence(scope))
+            update=cited(draft, support, self._boilerplate_stripper(scope))
             | {"groups": groups, "status": "pending", "held": self.review}
         )
         point = point.model_copy(update={"status": self._status(point, draft, trusted)})
         point = self._save(conn, scope, point, by, f"learned from {groups} groups" if groups else "added")
-        self._store.lessons.support(conn, scope, point.id, _links(support))
+        self._store.lessons.support(conn, scope, point.id, _evidence_rows(support))
         return point
 
     def _corroborate(
@@ -135,34 +142,37 @@ class Curator:
         by: str,
     ) -> LearningPoint:
         lessons = self._store.lessons
-        if old.status == "retired" and not (draft.approved or self._is_back(scope, old, support)):
+        if old.status == "retired" and not (draft.approved or self._should_revive(scope, old, support)):
             return old
         known = {group for _, group in lessons.supporters(scope, old.id, 10 * EXAMPLES)}
         fresh = [stored for stored in support if stored.run.group_key not in known]
-        lessons.support(conn, scope, old.id, _links(support))
+        lessons.support(conn, scope, old.id, _evidence_rows(support))
         groups = max(old.groups, draft.groups, lessons.count_groups(scope, old.id))
         fields: dict[str, Any] = {
             "worked": old.worked or draft.worked,
             "approved": old.approved or (draft.approved and draft.lesson == old.lesson),
             "context": old.context or draft.context,
-            "examples": _latest(draft.examples, old.examples),
-            "targets": _latest(old.targets, draft.targets),
-            "replaces": [id for id in _latest(old.replaces, draft.replaces) if id != old.id],
+            "examples": _prepend_new(draft.examples, old.examples),
+            "targets": _prepend_new(old.targets, draft.targets),
+            "replaces": [id for id in _prepend_new(old.replaces, draft.replaces) if id != old.id],
         }
         if old.status == "pending" and old.id == draft.id and not old.approved:
             fields["lesson"] = draft.lesson  # Nobody has seen it yet, so the better informed wording wins.
-        # With thousands of groups, a version for each further one would only swell the book.
+        # With thousands of groups, a version for each further one would only bloat the history.
         newest = max((stored.run.timestamp for stored in support), default=old.timestamp)
         if groups > old.groups * 1.02 or newest - old.timestamp > timedelta(days=1) or old.status == "retired":
             confidence = max(old.confidence, draft.confidence, support_confidence(groups) * draft.confidence)
-            fields |= cited(old.model_copy(update=fields), fresh, self._essence(scope))
+            fields |= cited(old.model_copy(update=fields), fresh, self._boilerplate_stripper(scope))
             fields |= {"groups": groups, "confidence": confidence, "timestamp": now()}
         new = old.model_copy(update=fields)
         new = new.model_copy(update={"status": self._status(new, draft, trusted)})
         return old if new == old else self._save(conn, scope, new, by, f"corroborated: {new.groups} groups")
 
-    def _is_back(self, scope: str, retired: LearningPoint, support: Sequence[StoredRun]) -> bool:
-        """Only a superseded lesson returns, and only on new evidence. A trial's or a person's verdict stands."""
+    def _should_revive(self, scope: str, retired: LearningPoint, support: Sequence[StoredRun]) -> bool:
+        """Returns whether a retired lesson is revived: it must be superseded, and have enough newer evidence.
+
+        A retirement by a trial or a person is final.
+        """
         history = self._store.lessons.history(scope, retired.id)
         last_live = max((index for index, change in enumerate(history) if change.point.status != "retired"), default=-1)
         retirement = history[last_live + 1]
@@ -188,24 +198,27 @@ class Curator:
 
 
 def support_confidence(groups: int) -> float:
-    """Laplace's rule of succession: the chance that the next group agrees, when all so far did."""
+    """Returns the chance that the next group agrees, when all so far did (Laplace's rule of succession)."""
     return (groups + 1) / (groups + 2)
 
 
-def cited(point: LearningPoint, support: Sequence[StoredRun], gist: Callable[[str], str] = str) -> dict[str, list[str]]:
+def cited(
+    point: LearningPoint, support: Sequence[StoredRun], clean: Callable[[str], str] = str
+) -> dict[str, list[str]]:
+    """Returns the lesson's `examples` and `evidence`, with the latest supporting run of each group added in front."""
     latest = {stored.run.group_key: stored for stored in sorted(support, key=lambda stored: stored.seq)}
     runs = [stored.run for stored in sorted(latest.values(), key=lambda stored: -stored.seq)]
     return {
-        "examples": _latest([gist(run.task)[:EXAMPLE_LENGTH] for run in runs if run.task], point.examples),
-        "evidence": _latest([run.id for run in runs], point.evidence),
+        "examples": _prepend_new([clean(run.task)[:MAX_EXAMPLE_CHARS] for run in runs if run.task], point.examples),
+        "evidence": _prepend_new([run.id for run in runs], point.evidence),
     }
 
 
-def _latest(new: list[str], old: list[str]) -> list[str]:
-    """The old items, behind whatever is new. Unchanged if nothing is."""
+def _prepend_new(new: list[str], old: list[str]) -> list[str]:
+    """Puts the items that are new in front of the old ones, dropping the oldest beyond the limit."""
     added = [item for item in dict.fromkeys(new) if item not in old]
     return (added + old)[: max(EXAMPLES, len(old))]
 
 
-def _links(support: Sequence[StoredRun]) -> list[tuple[int, str]]:
+def _evidence_rows(support: Sequence[StoredRun]) -> list[tuple[int, str]]:
     return [(stored.seq, stored.run.group_key) for stored in support]

@@ -1,4 +1,4 @@
-"""What a person can do to a lesson."""
+"""A person's actions on lessons: approving, pinning, retiring, editing and rolling back."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -11,8 +11,8 @@ from lessonbook.store.queries import LessonJson, Queries
 
 Decision = Literal["approve", "reject", "pin", "unpin", "retire", "restore"]
 Plan = list[tuple[LessonJson, LessonJson]]
-"""Lessons as they are, and as they would be."""
-_ROLLED_BACK = ("lesson", "context", "category", "applicability", "confidence", "status", "approved")
+"""The changes of a rollback, as pairs of a lesson now and after it."""
+_ROLLED_BACK_FIELDS = ("lesson", "context", "category", "applicability", "confidence", "status", "approved")
 
 
 def decide(store: Store, curator: Curator, scope: str, id: str, decision: Decision, by: str) -> LearningPoint:
@@ -28,20 +28,20 @@ def decide(store: Store, curator: Curator, scope: str, id: str, decision: Decisi
 
 
 def edit(store: Store, curator: Curator, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
-    LearningPoint(**{"lesson": "unchanged"} | fields)
+    LearningPoint(**{"lesson": "unchanged"} | fields)  # Validates the fields before the transaction.
     with store.write(scope):
         point = store.lessons.get(scope, id)
         reworded = fields.get("lesson", point.lesson) != point.lesson
-        status = "trial" if reworded and point.status == "proven" else point.status  # The proof was of other words.
+        status = "trial" if reworded and point.status == "proven" else point.status  # The proof was of the old text.
         approved = point.approved or reworded
         return curator.change(scope, id, by=by, reason="edit", status=status, approved=approved, **fields)
 
 
 def plan_roll_back(store: Store, scope: str, to: datetime) -> Plan:
-    """Lessons get the wording and status that they had then, and later ones are retired."""
+    """Returns the changes that reset lessons to their wording and status at `to`, and retire later ones."""
     plan = []
     for point, past in Queries(store).changed_after(scope, to):
-        then = point | ({name: past[name] for name in _ROLLED_BACK} if past else {"status": "retired"})
+        then = point | ({name: past[name] for name in _ROLLED_BACK_FIELDS} if past else {"status": "retired"})
         if then["status"] == "proven" and (point["status"] == "retired" or point["lesson"] != then["lesson"]):
             then["status"] = "trial"  # Its trial starts afresh.
         if then != point:

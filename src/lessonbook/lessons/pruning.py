@@ -1,32 +1,32 @@
-"""Keeps a scope from gathering lessons without end. What a person or a trial has ruled on is never touched."""
+"""Caps the number of learned lessons in a scope. Those that a person or a trial has ruled on are never touched."""
 
 from lessonbook.lessons.curator import Curator
 from lessonbook.store import Store
 
-MOST = 500
-"""Learned lessons of each kind: waiting, on trial, and superseded."""
-_LEARNED = ("counting", "model", "feedback")
+MAX_PER_STATUS = 500
+"""The cap on learned lessons, separately for pending, on trial, and superseded or merged."""
+_LEARNED_ORIGINS = ("counting", "model", "feedback")
 
 
 def prune(store: Store, curator: Curator, scope: str) -> None:
-    """The least supported go first, and of those the oldest. One on trial is retired, and so can be restored."""
+    """Removes the excess, least supported and then oldest first. One on trial is retired, so it can be restored."""
     for status in ("pending", "trial", "retired"):
-        if store.lessons.count(scope, status, _LEARNED) <= MOST:
+        if store.lessons.count(scope, status, _LEARNED_ORIGINS) <= MAX_PER_STATUS:
             continue
         with store.write(scope) as conn:
-            points = [point for origin in _LEARNED for point in store.lessons.written_by(scope, origin)]
+            points = [point for origin in _LEARNED_ORIGINS for point in store.lessons.written_by(scope, origin)]
             points = [point for point in points if point.status == status and not point.approved]
             if status == "retired":
                 points = [point for point in points if point.superseded or point.merged_into]
             points.sort(key=lambda point: (point.groups, point.timestamp))
-            # A tenth more than need be, since every process reloads the scope's lessons after an erasure.
-            for point in points[: len(points) - MOST * 9 // 10] if len(points) > MOST else []:
+            # Prune to 90% of the cap, since every process reloads the scope's lessons after an erasure.
+            for point in points[: len(points) - MAX_PER_STATUS * 9 // 10] if len(points) > MAX_PER_STATUS else []:
                 if status == "trial":
                     curator.retire(
                         scope,
                         point.id,
                         by="counting",
-                        reason=f"superseded: {MOST} others are on trial",
+                        reason=f"superseded: {MAX_PER_STATUS} others are on trial",
                         superseded=True,
                     )
                 else:

@@ -1,1 +1,1 @@
-"""Takes runs and outcomes to the book, without their secrets and without loss."""
+"""Serializes, redacts and stores runs and outcomes, with an outbox for when the book is unavailable."""

@@ -18,9 +18,9 @@ def import_in_batches(
     add_runs: Callable[[list[SerializedRun]], ImportResult],
     add_outcomes: Callable[[list[Outcome]], ImportResult],
 ) -> ImportResult:
-    """Passes on the runs, then the outcomes, whose runs may come later in the log.
+    """Stores the runs and then the outcomes, since an outcome may come before its run in the log.
 
-    If reading the items raises, what was read until then is passed on first.
+    If reading the items raises, what was read until then is stored first.
     """
     results: list[ImportResult] = []
     skipped: list[Skipped] = []
@@ -43,10 +43,10 @@ def import_in_batches(
         if batch:
             results.append(add_runs(batch))
         results += [add_outcomes(outcomes[start : start + BATCH_RUNS]) for start in range(0, len(outcomes), BATCH_RUNS)]
-    return total([ImportResult(skipped=skipped), *results])
+    return sum_results([ImportResult(skipped=skipped), *results])
 
 
-def total(results: Sequence[ImportResult]) -> ImportResult:
+def sum_results(results: Sequence[ImportResult]) -> ImportResult:
     return ImportResult(
         imported=sum(result.imported for result in results),
         updated=sum(result.updated for result in results),

@@ -26,11 +26,14 @@ class Ingester:
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
-        """Stores a live run, once. It replaces its own shorter account. Another run with its id gets an alias."""
+        """Stores a live run, idempotently.
+
+        An earlier, shorter state of the same run is replaced. A different run that has its id is renamed to an alias.
+        """
         id = serialized.run.id
         with self._store.write(scope, timeout) as conn:
-            if head := self._store.runs.heads(scope, [id]).get(id):
-                seq, fingerprint = head
+            if entry := self._store.runs.fingerprints(scope, [id]).get(id):
+                seq, fingerprint = entry
                 if fingerprint == serialized.fingerprint:
                     return
                 if (stored := self._store.runs.find(scope, id)) and _has_grown(stored.run, serialized.run):
@@ -38,17 +41,17 @@ class Ingester:
                     run = self._store.runs.replace(conn, scope, seq, serialized)
                     self._trials.record(conn, scope, seq, run, exposures, tokens)
                     return
-                self._store.runs.set_aside(conn, seq, id, fingerprint)
+                self._store.runs.rename_to_alias(conn, seq, id, fingerprint)
             [seq] = self._store.runs.add(conn, scope, [serialized])
             self._trials.record(conn, scope, seq, serialized.run, exposures, tokens)
 
-    def report(self, scope: str, outcome: Outcome, *, logged: bool = False) -> bool:
-        """Applies an outcome to its run, and tells whether it changed anything."""
+    def apply_outcome(self, scope: str, outcome: Outcome, *, logged: bool = False) -> bool:
+        """Applies an outcome to its run, and returns whether it changed anything. `logged` marks an imported one."""
         if outcome.note:
             outcome = outcome.model_copy(update={"note": strip_lessons(self._redactor.text(outcome.note))})
         with self._store.write(scope) as conn:
             stored = self._store.runs.get(scope, outcome.id)
-            outcome = self._store.runs.weigh(conn, stored.seq, outcome, logged=logged)
+            outcome = self._store.runs.deduplicate_outcome(conn, stored.seq, outcome, logged=logged)
             run = self._store.runs.revise(conn, scope, stored, outcome)
             if run:
                 self._trials.revise(conn, scope, stored.seq, run)
@@ -60,32 +63,32 @@ class Ingester:
         return import_in_batches(
             items,
             self._redactor,
-            add_runs=lambda batch: ImportResult(**self._add(scope, batch, seen)),
-            add_outcomes=lambda outcomes: self._report_all(scope, outcomes),
+            add_runs=lambda batch: ImportResult(**self._import_batch(scope, batch, seen)),
+            add_outcomes=lambda outcomes: self._import_outcomes(scope, outcomes),
         )
 
-    def _report_all(self, scope: str, outcomes: list[Outcome]) -> ImportResult:
+    def _import_outcomes(self, scope: str, outcomes: list[Outcome]) -> ImportResult:
         counts: Counter[str] = Counter()
         skipped = []
         with self._store.write(scope):
             for outcome in outcomes:
                 try:
-                    counts["updated" if self.report(scope, outcome, logged=True) else "unchanged"] += 1
+                    counts["updated" if self.apply_outcome(scope, outcome, logged=True) else "unchanged"] += 1
                 except NotFoundError as error:
                     skipped.append(Skipped(file="outcomes", reason=str(error)))
         return ImportResult(**counts, skipped=skipped)
 
-    def _add(self, scope: str, batch: list[SerializedRun], seen: set[str]) -> Counter[str]:
+    def _import_batch(self, scope: str, batch: list[SerializedRun], seen: set[str]) -> Counter[str]:
         counts: Counter[str] = Counter()
         with self._store.write(scope) as conn:
-            heads = self._store.runs.heads(scope, [serialized.run.id for serialized in batch])
+            fingerprints = self._store.runs.fingerprints(scope, [serialized.run.id for serialized in batch])
             new: dict[str, SerializedRun] = {}
             clashing = []
             for serialized in batch:
                 id = serialized.run.id
-                if id in heads and heads[id][1] == serialized.fingerprint:
+                if id in fingerprints and fingerprints[id][1] == serialized.fingerprint:
                     counts["unchanged"] += 1
-                elif id in heads or id in new:
+                elif id in fingerprints or id in new:
                     clashing.append((serialized, id in seen))
                 else:
                     new[id] = serialized
@@ -96,28 +99,32 @@ class Ingester:
         return counts
 
     def _reconcile(self, conn: sa.Connection, scope: str, serialized: SerializedRun, repeated: bool) -> str:
-        """Decides whether a run whose id is taken is the stored one, perhaps grown, or another run."""
+        """Imports a run whose id is taken: as the stored run, perhaps grown, or else under an alias.
+
+        `repeated` says that this import has had the id before. Returns the field of `ImportResult` to count it in.
+        """
         new = serialized.run
         other = new.model_copy(update={"id": alias(new.id, serialized.fingerprint[:8])})
-        heads = self._store.runs.heads(scope, [new.id, other.id])
-        if other.id in heads or heads[new.id][1] == serialized.fingerprint:
+        fingerprints = self._store.runs.fingerprints(scope, [new.id, other.id])
+        if other.id in fingerprints or fingerprints[new.id][1] == serialized.fingerprint:
             return "unchanged"
         stored = self._store.runs.find(scope, new.id)
-        if stored and (verdict := self._as_the_same(conn, scope, stored, serialized, repeated)):
-            return verdict
+        if stored and (status := self._update_if_same(conn, scope, stored, serialized, repeated)):
+            return status
         self._store.runs.add(conn, scope, [serialized._replace(run=other)])
         return "imported"
 
-    def _as_the_same(
+    def _update_if_same(
         self, conn: sa.Connection, scope: str, stored: StoredRun, serialized: SerializedRun, repeated: bool
     ) -> str:
+        """Returns "updated" or "unchanged" if this is the stored run, after any update, and "" if it is another."""
         new = serialized.run
         before, after = (RunOutline.of(run, with_replies=False) for run in (stored.run, new))
         if stored.run.origin != "imported" and stored.run.task == new.task:
             return "updated" if self._adopt_outcome(scope, stored, new) else "unchanged"
         is_another_attempt = repeated and after == before and stored.run.success is not None
         if after.continues(before) and not is_another_attempt:
-            if not repeated and (kept := _left_out(stored.run, new)):
+            if not repeated and (kept := _missing_fields(stored.run, new)):
                 serialized = serialize_run(new.model_copy(update=kept), self._redactor)
                 if serialized.fingerprint == serialize_run(stored.run, self._redactor).fingerprint:
                     return "unchanged"
@@ -128,14 +135,14 @@ class Ingester:
         return ""
 
     def _adopt_outcome(self, scope: str, stored: StoredRun, logged: Experience) -> bool:
-        """The log of a run that was also recorded live adds at most its outcome."""
+        """Takes only the outcome from the log of a run that was recorded live. Returns whether that changed it."""
         if stored.run.success is not None and not stored.run.judged:
             return False
-        return self.report(scope, Outcome(id=logged.id, success=logged.success, score=logged.score), logged=True)
+        return self.apply_outcome(scope, Outcome(id=logged.id, success=logged.success, score=logged.score), logged=True)
 
 
-def _left_out(old: Experience, new: Experience) -> dict[str, object]:
-    """What an earlier import knew and this one does not, as when it lacks `outcome_field`."""
+def _missing_fields(old: Experience, new: Experience) -> dict[str, object]:
+    """Returns the fields that an earlier import had and this one lacks, as when it has no `outcome_field`."""
     names = [name for name in ("group", "score", "notes") if getattr(new, name) in (None, [])]
     if new.success is None and old.error == new.error:  # A failure goes with the error that caused it.
         names += ["success", "judged"]

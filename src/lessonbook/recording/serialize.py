@@ -1,4 +1,4 @@
-"""Makes a caller's values fit to store: plain JSON, without secrets and without echoes of our own lessons."""
+"""Converts a caller's values to plain JSON for storage, without secrets and without the lessons that we injected."""
 
 from datetime import timedelta
 from typing import Any
@@ -17,21 +17,21 @@ MAX_VALUE_CHARS = 4_000_000
 """Characters kept of one argument, result or output of a live run."""
 MAX_DEPTH = 100
 
-_FIGURES = ("success", "duration", "score", "judged", "tokens", "origin")
-_KEYS = ("id", "timestamp", "group")
-_USERS_TEXT = tuple(name for name in Experience.model_fields if name not in (*_FIGURES, *_KEYS))
+_UNREDACTED_FIELDS = ("success", "duration", "score", "judged", "tokens", "origin")
+_KEY_FIELDS = ("id", "timestamp", "group")
+_REDACTED_FIELDS = tuple(name for name in Experience.model_fields if name not in (*_UNREDACTED_FIELDS, *_KEY_FIELDS))
 """Every other field, so that a new one is stored and redacted without a change here."""
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
 def serialize_run(run: Experience, redactor: Redactor) -> SerializedRun:
-    raw = plain_json({name: getattr(run, name) for name in _USERS_TEXT})
+    raw = plain_json({name: getattr(run, name) for name in _REDACTED_FIELDS})
     clean = _cleaned(raw, redactor)
-    group = run.group and _storable(run.group)
+    group = run.group and _valid_unicode(run.group)
     if group and redactor.text(group) != group:
         group = digest(group)  # Two secrets must not fall into one group.
-    figures = plain_json({name: getattr(run, name) for name in _FIGURES} | {"group": group})
-    body = b"%b,%b" % (clean[:-1], figures[1:])
+    unredacted = plain_json({name: getattr(run, name) for name in _UNREDACTED_FIELDS} | {"group": group})
+    body = b"%b,%b" % (clean[:-1], unredacted[1:])
     id = storable_id(run.id)
     if clean != raw or not isinstance(run.input, str) or not run.input.isascii() or (group, id) != (run.group, run.id):
         run = Experience(id=id, timestamp=run.timestamp, **orjson.loads(body))
@@ -39,13 +39,13 @@ def serialize_run(run: Experience, redactor: Redactor) -> SerializedRun:
 
 
 def stored_failure_key(step: Step, redactor: Redactor) -> str | None:
-    """The failure key that a step will have once it is stored."""
+    """Returns the failure key that a step will have once it is redacted and stored."""
     raw = plain_json({"tool": step.tool, "arguments": step.arguments, "error": step.error})
     return failure_key(Step(**orjson.loads(_cleaned(raw, redactor))))
 
 
 def to_step(tool: object, arguments: Any, result: Any, error: object) -> Step:
-    """A step from whatever a caller has: `error` may be text, an exception, or True if the result is the error."""
+    """Builds a step from a caller's values. `error` may be text, an exception, or True if the result is the error."""
     if isinstance(result, BaseException):  # As `asyncio.gather` returns it.
         result, error = None, error if error and error is not True else result
     result = snapshot(result)
@@ -63,13 +63,16 @@ def describe(error: BaseException) -> str:
 
 
 def with_detected_error(step: Step) -> Step:
-    """A result may mark itself as an error."""
+    """Sets the step's `error` if its result marks itself as an error."""
     error = error_in(step.result) if step.error is None else None
     return step if error is None else step.model_copy(update={"error": error})
 
 
 def with_detected_errors(run: Experience) -> Experience:
-    """An `error` of null stays, since the reader of a log may know that a call which looks failed was not."""
+    """Detects errors in the steps that have no `error` field.
+
+    An explicit null is kept, since a log's reader may know that a call which looks failed was not.
+    """
     steps = [step if "error" in step.model_fields_set else with_detected_error(step) for step in run.steps]
     return run.model_copy(update={"steps": steps})
 
@@ -79,7 +82,7 @@ def redacted(value: Any, redactor: Redactor) -> Any:
 
 
 def snapshot(value: Any) -> Any:
-    """A plain copy, which the caller's later changes to the value do not reach."""
+    """Returns a JSON-compatible deep copy, cut to `MAX_VALUE_CHARS`, which the caller's later changes do not affect."""
     if value is None or (type(value) is str and len(value) <= MAX_VALUE_CHARS):
         return value
     data = plain_json(value)
@@ -91,7 +94,7 @@ def snapshot(value: Any) -> Any:
 
 def plain_json(value: Any) -> bytes:
     try:
-        return orjson.dumps(value, default=_plain, option=_OPTIONS)
+        return orjson.dumps(value, default=_json_default, option=_OPTIONS)
     except orjson.JSONEncodeError:
         return orjson.dumps(_to_jsonable(value, frozenset()), option=_OPTIONS)
 
@@ -101,7 +104,7 @@ def _cleaned(raw: bytes, redactor: Redactor) -> bytes:
     return orjson.dumps(_without_lessons(orjson.loads(clean))) if OPEN.encode() in clean else clean
 
 
-def _plain(value: Any) -> Any:
+def _json_default(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return vars(value) if value.__pydantic_extra__ is None else dict(value)
     if isinstance(value, timedelta):
@@ -112,28 +115,28 @@ def _plain(value: Any) -> Any:
 
 
 def _to_jsonable(value: Any, parents: frozenset[int]) -> Any:
-    """The slow way, for what JSON cannot hold: cycles, great depth, huge integers and broken Unicode."""
+    """The slow fallback for what orjson rejects: cycles, great depth, huge integers and broken Unicode."""
     if id(value) in parents or len(parents) > MAX_DEPTH:
         return "…"
     if isinstance(value, dict):
-        return {_storable(str(key)): _to_jsonable(item, parents | {id(value)}) for key, item in value.items()}
+        return {_valid_unicode(str(key)): _to_jsonable(item, parents | {id(value)}) for key, item in value.items()}
     if isinstance(value, list):
         return [_to_jsonable(item, parents | {id(value)}) for item in value]
     if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
         return value
     if isinstance(value, str):
-        return _storable(value)
+        return _valid_unicode(value)
     try:
-        return _to_jsonable(_plain(value), parents | {id(value)})
+        return _to_jsonable(_json_default(value), parents | {id(value)})
     except Exception:  # noqa: BLE001 - an object whose __str__ fails must not cost the run.
         return f"<{type(value).__name__}>"
 
 
 def storable_id(id: object) -> str:
-    return _storable(str(id)).replace("\0", "?")
+    return _valid_unicode(str(id)).replace("\0", "?")
 
 
-def _storable(text: str) -> str:
+def _valid_unicode(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 

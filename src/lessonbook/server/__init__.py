@@ -1,4 +1,4 @@
-"""The server: an HTTP API, an OTLP endpoint and pages, all behind one gate."""
+"""The server: an HTTP API, an OTLP endpoint and the dashboard, all behind `AccessMiddleware`."""
 
 from lessonbook.errors import MissingExtraError
 

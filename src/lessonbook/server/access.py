@@ -4,8 +4,8 @@
     def approve(id: str, book: Book, caller: Admin, scope: Scope) -> Response:
         book.approve(id, by=caller.name, scope=scope)
 
-The gate has by then checked the host, the token or session, the scope, and that a browser's write comes from our own
-pages, so a form needs no hidden field. It keeps agents' tokens to /v1/.
+`AccessMiddleware` has by then checked the host, the token or session, the scope, and that a browser's write comes from
+our own pages, so a form needs no CSRF token. It also keeps agents' tokens out of the dashboard.
 """
 
 import hmac
@@ -19,35 +19,36 @@ from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.records import LearningPoint
 from lessonbook.settings import checked_scope
-from lessonbook.store.tokens import FRESH, Principal, TokenStore, hashed, new_secret
+from lessonbook.store.tokens import TOKEN_CACHE_S, Principal, TokenStore, hashed, new_secret
 
 COOKIE = "lessonbook_session"
-SESSION_SECONDS = 12 * 3600
+SESSION_TTL_S = 12 * 3600
 OWNER = Principal(name="admin", role="admin")
 """Whoever has the token that the server was started with."""
-_WRITERS = ("person", "agent")
+_AUTHORED_ORIGINS = ("person", "agent")
+"""Origins of the lessons whose `context` was written by hand or by an agent, not taken from runs."""
 
 
 class Authenticator:
-    """Tells the holder of a token or of a session's cookie. Revoking a token ends its sessions."""
+    """Identifies the holder of a token or of a session cookie. Revoking a token ends its sessions."""
 
-    def __init__(self, tokens: TokenStore, own: str) -> None:
+    def __init__(self, tokens: TokenStore, owner_token: str) -> None:
         self._tokens = tokens
-        self._own = hashed(own)
-        self._recent: dict[str, tuple[Principal, float]] = {}
+        self._owner_hash = hashed(owner_token)
+        self._cache: dict[str, tuple[Principal, float]] = {}
 
-    def at_hand(self, token: str) -> Principal | None:
-        """The holder, if that is known without asking the database."""
-        if hmac.compare_digest(hash := hashed(token), self._own):
+    def cached(self, token: str) -> Principal | None:
+        """Returns the token's holder if that is known without asking the database, and else None."""
+        if hmac.compare_digest(hash := hashed(token), self._owner_hash):
             return OWNER
-        grant, until = self._recent.get(hash, (None, 0.0))
-        return grant if time.monotonic() < until else None
+        principal, until = self._cache.get(hash, (None, 0.0))
+        return principal if time.monotonic() < until else None
 
     def by_token(self, token: str) -> Principal | None:
-        until = time.monotonic() + FRESH
-        if (grant := self.at_hand(token)) is None and (grant := self._tokens.find(hashed(token))):
-            self._recent[hashed(token)] = grant, until
-        return grant
+        until = time.monotonic() + TOKEN_CACHE_S
+        if (principal := self.cached(token)) is None and (principal := self._tokens.find(hashed(token))):
+            self._cache[hashed(token)] = principal, until
+        return principal
 
     def by_cookie(self, cookie: str) -> Principal | None:
         if (token := self._tokens.session(hashed(cookie))) is None:
@@ -56,8 +57,8 @@ class Authenticator:
 
     def sign_in(self, token: str) -> str:
         cookie = new_secret()
-        opened_with = self._salted(cookie) if self.at_hand(token) is OWNER else hashed(token)
-        self._tokens.open_session(hashed(cookie), opened_with, SESSION_SECONDS)
+        opened_with = self._salted(cookie) if self.cached(token) is OWNER else hashed(token)
+        self._tokens.open_session(hashed(cookie), opened_with, SESSION_TTL_S)
         return cookie
 
     def sign_out(self, cookie: str) -> None:
@@ -65,11 +66,11 @@ class Authenticator:
 
     def _salted(self, cookie: str) -> str:
         # A person may have chosen the server's own token, so the database gets nothing to test guesses against.
-        return hashed(cookie + self._own)
+        return hashed(cookie + self._owner_hash)
 
 
 def permitted_scope(caller: Principal, scope: str | None) -> str:
-    """The scope that was asked for, or else the token's own. A refusal does not tell whether the scope exists."""
+    """Returns the requested scope, or else the token's own. A refusal does not reveal whether the scope exists."""
     if scope is None:
         return caller.limited_to or DEFAULT_SCOPE
     if caller.limited_to not in (None, scope):
@@ -87,12 +88,13 @@ def require_admin(caller: Principal, to: str = "do this") -> None:
 
 
 def as_seen_by(caller: Principal, lessons: list[LearningPoint]) -> list[LearningPoint]:
-    """An agent gets no task and no id of the runs that a lesson came from."""
+    """Returns the lessons as the caller may see them: for an agent, without the tasks and ids of their runs."""
     if caller.role == "admin":
         return lessons
     hidden: dict[str, object] = {"examples": [], "evidence": []}
     return [
-        point.model_copy(update=hidden if point.origin in _WRITERS else hidden | {"context": ""}) for point in lessons
+        point.model_copy(update=hidden if point.origin in _AUTHORED_ORIGINS else hidden | {"context": ""})
+        for point in lessons
     ]
 
 
@@ -121,7 +123,7 @@ async def _scope(
     request: Request,
     scope: Annotated[str | None, Query(description="The agent or tenant. By default the token's own.")] = None,
 ) -> str:
-    """The gate has read the parameter. It is named here for OpenAPI."""
+    """Returns the scope that the middleware has checked. The parameter is declared here only for OpenAPI."""
     permitted: str = request.state.scope
     return permitted
 
@@ -131,4 +133,4 @@ Local = Annotated[LocalBackend, Depends(_backend)]
 Caller = Annotated[Principal, Depends(_caller)]
 Admin = Annotated[Principal, Depends(_admin)]
 Scope = Annotated[str, Depends(_scope)]
-"""The query's `scope`, once the caller is known to have it."""
+"""The query's `scope`, once the caller is known to have access to it."""

@@ -19,15 +19,15 @@ from lessonbook.server import api, metrics, pages, sign_in
 from lessonbook.server.access import Authenticator
 from lessonbook.server.collector import Collector
 from lessonbook.server.executor import AgentExecutor
-from lessonbook.server.middleware import LARGEST_BODY, AccessMiddleware
-from lessonbook.server.problems import Problem, explain
+from lessonbook.server.middleware import MAX_BODY_BYTES, AccessMiddleware
+from lessonbook.server.problems import Problem, error_response
 from lessonbook.store.tokens import TokenStore
 
-SWEEP_SECONDS = 15.0
+SWEEP_INTERVAL_S = 15.0
 
 
 def create_app(
-    book: Lessonbook, token: str, *, hosts: Collection[str] = (), largest_body: int = LARGEST_BODY
+    book: Lessonbook, token: str, *, hosts: Collection[str] = (), largest_body: int = MAX_BODY_BYTES
 ) -> FastAPI:
     """Serves a book, which the caller closes. It answers to localhost, to IP addresses and to the names in `hosts`."""
     backend = require_local(book.backend, "A server")
@@ -44,17 +44,21 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.book, app.state.backend = book, backend
-    app.state.keys = Authenticator(TokenStore(backend.store), token)
+    app.state.authenticator = Authenticator(TokenStore(backend.store), token)
     app.state.executor = AgentExecutor(backend)
     app.state.collector = Collector(backend)
     app.state.metrics = metrics.Metrics(book)
     app.state.reflections = weakref.WeakValueDictionary()
     app.add_middleware(
-        AccessMiddleware, keys=app.state.keys, executor=app.state.executor, hosts=hosts, largest_body=largest_body
+        AccessMiddleware,
+        authenticator=app.state.authenticator,
+        executor=app.state.executor,
+        hosts=hosts,
+        largest_body=largest_body,
     )
-    app.add_middleware(metrics.Stopwatch, metrics=app.state.metrics)
+    app.add_middleware(metrics.TimingMiddleware, metrics=app.state.metrics)
     for kind in (LessonbookError, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _handle_error)
     app.add_api_route("/healthz", _health, include_in_schema=False)
     for router in api.ROUTERS:
         app.include_router(router, prefix="/v1", responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}})
@@ -66,7 +70,7 @@ def create_app(
 
 
 def _with_bearer(describe: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """FastAPI cannot see what the gate asks for."""
+    """Adds bearer authentication to the OpenAPI schema. FastAPI cannot see that the middleware requires it."""
     schema = describe()
     schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return schema | {"security": [{"token": []}]}
@@ -85,12 +89,12 @@ async def _sweep(app: FastAPI) -> None:
             await asyncio.to_thread(app.state.collector.sweep)
         except Exception as error:  # noqa: BLE001 - the task must outlive any fault.
             app.state.backend.faults.note("make runs of quiet traces", error)
-        await asyncio.sleep(SWEEP_SECONDS)
+        await asyncio.sleep(SWEEP_INTERVAL_S)
 
 
 async def _health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-async def _explain(request: Request, error: Exception) -> Response:
-    return explain(error)
+async def _handle_error(request: Request, error: Exception) -> Response:
+    return error_response(error)

@@ -1,4 +1,7 @@
-"""The threads that serve agents. They are few, since more only fight for the interpreter, and no page can take them."""
+"""The threads that serve agents' requests.
+
+They are few, since more would only contend for the GIL, and separate, so that the dashboard cannot exhaust them.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -12,7 +15,7 @@ Result = TypeVar("Result")
 
 LOCK_TIMEOUT_S = 10.0
 """Seconds that a run waits for a locked book, before its client is told to try again."""
-_BATCH = 100
+_MAX_JOBS_PER_COMMIT = 100
 
 
 class _Job(NamedTuple):
@@ -35,7 +38,10 @@ class AgentExecutor:
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     async def recall(self, scope: str, work: Callable[[], Result]) -> Result:
-        """A scope's first request goes alone. Or each thread would load its index, and none serve other scopes."""
+        """Like `read`, but a scope's first request runs alone.
+
+        Otherwise every thread would be busy loading that scope's index, and none would serve other scopes.
+        """
         if scope not in self._loaded:
             async with self._loading.setdefault(scope, asyncio.Lock()):
                 if scope not in self._loaded:
@@ -56,9 +62,9 @@ class AgentExecutor:
 
     async def _drain(self, lock: str) -> None:
         queue = self._queues[lock]
-        while batch := queue[:_BATCH]:
-            settled, error = await asyncio.get_running_loop().run_in_executor(self._writers, self._commit, lock, batch)
-            for job in settled:
+        while batch := queue[:_MAX_JOBS_PER_COMMIT]:
+            finished, error = await asyncio.get_running_loop().run_in_executor(self._writers, self._commit, lock, batch)
+            for job in finished:
                 queue.remove(job)
                 if error:
                     job.done.set_exception(error)
@@ -67,16 +73,19 @@ class AgentExecutor:
         del self._queues[lock]
 
     def _commit(self, lock: str, batch: list[_Job]) -> tuple[list[_Job], Exception | None]:
-        """Gives the jobs that are settled, and their error. One that fails takes no other with it."""
-        blamed = batch
+        """Stores a batch in one transaction, and returns the jobs that are finished, with their error if any.
+
+        If one job raises, only that one is finished. The others are rolled back, and stay queued.
+        """
+        failed = batch
         try:
             with self._backend.store.write(lock, LOCK_TIMEOUT_S):
                 for job in batch:
-                    blamed = [job]
+                    failed = [job]
                     job.store()
-                blamed = batch
+                failed = batch
         except Exception as error:  # noqa: BLE001 - it is raised in the requests that wait.
-            return blamed, error
+            return failed, error
         for job in batch:
-            self._backend.notice(job.scope, 1)  # Only now can a reflection see the run.
+            self._backend.notify_changes(job.scope, 1)  # Only now can a reflection see the run.
         return batch, None

@@ -11,7 +11,7 @@ from lessonbook.errors import UsageError
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Binding first lets a taken port fail with a clear error, and before the book is opened."""
+    """Binds the socket. Doing that first reports a taken port clearly, and before the book is opened."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)

@@ -27,12 +27,12 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         faults = CounterMetricFamily("lessonbook_faults", "Failures of background work.", labels=["doing"])
-        for doing, count in self._book.faults.items():
-            faults.add_metric([doing], count)
+        for action, count in self._book.faults.items():
+            faults.add_metric([action], count)
         yield faults
 
 
-class Stopwatch:
+class TimingMiddleware:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
         self._requests = metrics.requests

@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route, so that a new route is closed without asking to be."""
+"""Checks the host, credentials, scope and size of every request, so that a new route is protected by default."""
 
 import gzip
 import io
@@ -18,18 +18,18 @@ from lessonbook import defaults
 from lessonbook.errors import LessonbookError
 from lessonbook.server.access import COOKIE, Authenticator, permitted_scope, require_admin
 from lessonbook.server.executor import AgentExecutor
-from lessonbook.server.problems import explain
+from lessonbook.server.problems import error_response
 from lessonbook.store.tokens import Principal
 
-OPEN = ("/healthz", "/sign-in")
-LARGEST_BODY = defaults.MAX_REQUEST_MEGABYTES * 2**20
-LARGEST_OPEN_BODY = 2**14
-POLICY = (
+PUBLIC_PATHS = ("/healthz", "/sign-in")
+MAX_BODY_BYTES = defaults.MAX_REQUEST_MEGABYTES * 2**20
+MAX_PUBLIC_BODY_BYTES = 2**14
+CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; img-src 'self' data:; form-action 'self'; base-uri 'none'; "
     "frame-ancestors 'none'"
 )
 HEADERS = {
-    "content-security-policy": POLICY,
+    "content-security-policy": CONTENT_SECURITY_POLICY,
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
     "referrer-policy": "same-origin",  # With none at all, a browser's forms would send no Origin.
@@ -39,18 +39,23 @@ HEADERS = {
     "lessonbook-api": "1",  # Tells clients that the answer is ours, and not a proxy's.
 }
 _RAW_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
-_READS = ("GET", "HEAD")
+_SAFE_METHODS = ("GET", "HEAD")
 
 
 class AccessMiddleware:
     def __init__(
-        self, app: ASGIApp, keys: Authenticator, executor: AgentExecutor, hosts: Collection[str], largest_body: int
+        self,
+        app: ASGIApp,
+        authenticator: Authenticator,
+        executor: AgentExecutor,
+        hosts: Collection[str],
+        largest_body: int,
     ) -> None:
         self._app = app
-        self._keys = keys
+        self._authenticator = authenticator
         self._executor = executor
         self._hosts = frozenset({"localhost", *(host.lower() for host in hosts)})
-        self._largest_body = largest_body
+        self._max_body_bytes = largest_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -65,7 +70,7 @@ class AccessMiddleware:
 
         request = Request(scope, receive)
         try:
-            pending = [{"type": "http.request", "body": await self._admit(request)}]
+            pending = [{"type": "http.request", "body": await self._check_and_read(request)}]
         except ClientDisconnect:
             return None
         except (HTTPException, LessonbookError) as error:
@@ -76,40 +81,45 @@ class AccessMiddleware:
 
         return await self._app(scope, replay, send_with_headers)
 
-    async def _admit(self, request: Request) -> bytes:
+    async def _check_and_read(self, request: Request) -> bytes:
         """Checks the request, and only then reads its body."""
-        if not _is_ours(request.headers.get("host", ""), self._hosts):
+        if not _is_allowed_host(request.headers.get("host", ""), self._hosts):
             raise HTTPException(400, "The server does not answer to this host name. Add it with --allow-host.")
         path = request.scope["path"]
-        if path in OPEN:
-            _check_origin(request, must_be_named=False)
-            return await _body(request, LARGEST_OPEN_BODY)
+        if path in PUBLIC_PATHS:
+            _check_origin(request, require_origin=False)
+            return await _read_body(request, MAX_PUBLIC_BODY_BYTES)
         caller = request.state.caller = await self._identify(request)
         if not path.startswith("/v1/") and path not in ("/openapi.json", "/metrics"):
             require_admin(caller, "open this page")
         # Each is checked, so that naming two slips none through.
         scopes = [permitted_scope(caller, name) for name in request.query_params.getlist("scope") or (None,)]
         request.state.scope = scopes[-1]
-        return await _body(request, self._largest_body)
+        return await _read_body(request, self._max_body_bytes)
 
     async def _identify(self, request: Request) -> Principal:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             token = token.strip()
-            caller = self._keys.at_hand(token) or await self._executor.read(lambda: self._keys.by_token(token))
+            caller = self._authenticator.cached(token) or await self._executor.read(
+                lambda: self._authenticator.by_token(token)
+            )
             if caller is None:
                 raise HTTPException(401, "The token is wrong, or has been revoked.")
             return caller
         cookie = request.cookies.get(COOKIE)
-        if not cookie or not (caller := await run_in_threadpool(self._keys.by_cookie, cookie)):
+        if not cookie or not (caller := await run_in_threadpool(self._authenticator.by_cookie, cookie)):
             raise HTTPException(401, "A token is needed. Send it in the header `Authorization: Bearer TOKEN`.")
-        _check_origin(request, must_be_named=True)
+        _check_origin(request, require_origin=True)
         return caller
 
 
 @lru_cache(16)
-def _is_ours(header: str, names: frozenset[str]) -> bool:
-    """A foreign site can point its own name at this machine, but cannot take an address for its name."""
+def _is_allowed_host(header: str, names: frozenset[str]) -> bool:
+    """Returns whether the Host header is an allowed name or an IP address.
+
+    This stops DNS rebinding, in which a foreign site points its own name at this machine.
+    """
     try:
         host = urlsplit(f"//{header}").hostname or ""
         return host in names or bool(ipaddress.ip_address(host))
@@ -117,22 +127,22 @@ def _is_ours(header: str, names: frozenset[str]) -> bool:
         return False
 
 
-def _check_origin(request: Request, *, must_be_named: bool) -> None:
-    """Refuses a write that another site, or another port of this host, made a browser send."""
-    if request.method in _READS:
+def _check_origin(request: Request, *, require_origin: bool) -> None:
+    """Refuses a write that another site, or another port of this host, made a browser send (CSRF)."""
+    if request.method in _SAFE_METHODS:
         return
     host = request.headers["host"]
     if site := request.headers.get("sec-fetch-site"):
-        ours = site == "same-origin"
+        is_same_origin = site == "same-origin"
     elif origin := request.headers.get("origin"):
-        ours = origin in (f"http://{host}", f"https://{host}")
+        is_same_origin = origin in (f"http://{host}", f"https://{host}")
     else:
-        ours = not must_be_named
-    if not ours:
+        is_same_origin = not require_origin
+    if not is_same_origin:
         raise HTTPException(403, "This request did not come from the server's own pages. Use a bearer token.")
 
 
-async def _body(request: Request, limit: int) -> bytes:
+async def _read_body(request: Request, limit: int) -> bytes:
     too_large = HTTPException(413, f"The request is larger than the limit of {limit:,} bytes. Send less at a time.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -157,8 +167,12 @@ async def _body(request: Request, limit: int) -> bytes:
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    response = explain(error)
-    if response.status_code == 401 and request.method in _READS and "text/html" in request.headers.get("accept", ""):
+    response = error_response(error)
+    if (
+        response.status_code == 401
+        and request.method in _SAFE_METHODS
+        and "text/html" in request.headers.get("accept", "")
+    ):
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
         return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)
     return response

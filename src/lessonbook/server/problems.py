@@ -1,4 +1,4 @@
-"""Errors as JSON: their kind, and a message with the cause."""
+"""Converts exceptions to JSON error responses."""
 
 from http import HTTPStatus
 
@@ -7,24 +7,23 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from lessonbook.errors import LessonbookError, LogError, ModelError, NotFoundError, RefusedError, StoreError, UsageError
-from lessonbook.records import Record
+from lessonbook.records import Record, describe_invalid_fields
 
 _STATUS = {UsageError: 400, LogError: 400, NotFoundError: 404, RefusedError: 409, ModelError: 502, StoreError: 503}
 
 
 class Problem(Record):
     error: str
-    """The library's error class, such as NotFoundError, or else the name of the HTTP status."""
+    """The Lessonbook error class, such as NotFoundError, or else the name of the HTTP status."""
     message: str
 
 
-def explain(error: Exception) -> JSONResponse:
+def error_response(error: Exception) -> JSONResponse:
     headers = {}
     if isinstance(error, RequestValidationError):
-        # The values are left out, since they may hold secrets.
-        problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg'].lower()}" for item in error.errors()[:10])
-        unread = isinstance(error.body, bytes)
-        error = UsageError("Send JSON, with `Content-Type: application/json`." if unread else "; ".join(problems))
+        problems = describe_invalid_fields(error.errors())
+        is_unparsed = isinstance(error.body, bytes)
+        error = UsageError("Send JSON, with `Content-Type: application/json`." if is_unparsed else problems)
     if isinstance(error, HTTPException):
         status, kind, message = error.status_code, HTTPStatus(error.status_code).phrase, error.detail
         headers = {"www-authenticate": "Bearer"} if status == 401 else dict(error.headers or {})

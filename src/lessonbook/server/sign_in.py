@@ -9,8 +9,8 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from lessonbook.server.access import COOKIE, SESSION_SECONDS, Authenticator
-from lessonbook.server.middleware import POLICY
+from lessonbook.server.access import COOKIE, SESSION_TTL_S, Authenticator
+from lessonbook.server.middleware import CONTENT_SECURITY_POLICY
 
 router = APIRouter()
 
@@ -40,8 +40,8 @@ async def sign_in_page(next: str = "/") -> Response:
 
 @router.post("/sign-in")
 def sign_in(request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/") -> Response:
-    keys: Authenticator = request.app.state.keys
-    caller = keys.by_token(token.strip())
+    authenticator: Authenticator = request.app.state.authenticator
+    caller = authenticator.by_token(token.strip())
     if caller is None:
         return _page(next, "The token is wrong, or has been revoked.", 401)
     if caller.role != "admin":
@@ -49,20 +49,20 @@ def sign_in(request: Request, token: Annotated[str, Form()] = "", next: Annotate
     response = RedirectResponse(next if _OWN_PATH.fullmatch(next) else "/", 303)
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
-        COOKIE, keys.sign_in(token.strip()), SESSION_SECONDS, secure=secure, httponly=True, samesite="lax"
+        COOKIE, authenticator.sign_in(token.strip()), SESSION_TTL_S, secure=secure, httponly=True, samesite="lax"
     )
     return response
 
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
-    request.app.state.keys.sign_out(request.cookies.get(COOKIE, ""))
+    request.app.state.authenticator.sign_out(request.cookies.get(COOKIE, ""))
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(COOKIE)
     return response
 
 
 def _page(next: str, alert: str = "", status: int = 200) -> Response:
-    policy = POLICY.replace("style-src 'self'", f"style-src 'sha256-{_STYLE_HASH}'")
+    policy = CONTENT_SECURITY_POLICY.replace("style-src 'self'", f"style-src 'sha256-{_STYLE_HASH}'")
     page = _PAGE.format(style=_STYLE, alert=html.escape(alert), next=html.escape(next))
     return HTMLResponse(page, status, {"content-security-policy": policy})

@@ -1,4 +1,4 @@
-"""Which runs a model has read or has yet to read, and what it found in them."""
+"""The backlog of LLM reflection: which runs the model has read or has yet to read, and its remarks on them."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -12,14 +12,16 @@ from lessonbook.store.schema import backlog_entries, bodies, evidence, remarks, 
 PASSED, UNKNOWN = "passed", "unknown"
 """The kinds of run in which there is no failure to explain."""
 _READ = "read"
-"""The topic of an empty remark on each run that has been read, by which those runs are found without a scan."""
-_PAGE = 500
+"""The topic of an empty remark on each run that has been read, which finds those runs without a scan."""
+_PAGE_SIZE = 500
 _LOOK_BACK = 2000
-"""The most rows that a query takes of what is settled, so that its cost does not grow with the book."""
-_OF_A_KIND = 200
+"""The cap on the finished entries that a query reads, so that its cost does not grow with the book."""
+_MAX_PER_KIND = 200
 
 
 class BacklogEntry(NamedTuple):
+    """A run in the backlog. `kind` is `PASSED`, `UNKNOWN`, or a hash shared by runs that failed alike."""
+
     seq: int
     change: int
     group_key: str
@@ -27,13 +29,15 @@ class BacklogEntry(NamedTuple):
     failed: bool
     notes: int
     waiting: bool = True
-    """Until it has been read, or other runs of its kind have been read in its place."""
+    """True until it has been read, or other runs of its kind have been read in its place."""
     read_at: float | None = None
     attempts: int = 0
     """How often the model failed on this run alone."""
 
 
 class Citation(NamedTuple):
+    """A remark, with one of the runs that it cites."""
+
     id: str
     remark: str
     seq: int
@@ -41,12 +45,12 @@ class Citation(NamedTuple):
     group_key: str
 
 
-_CASES = sa.select(*(backlog_entries.c[name] for name in BacklogEntry._fields))
+_ENTRIES = sa.select(*(backlog_entries.c[name] for name in BacklogEntry._fields))
 # The kind of a failure or a note is in hex digits. As a range, unlike `!=`, this skips the other kinds in an index.
-_IS_TROUBLE = backlog_entries.c.kind < min(PASSED, UNKNOWN)
-_SETTLED = _CASES.filter_by(scope=sa.bindparam("scope"), waiting=False, kind=sa.bindparam("kind"))
-_SETTLED = _SETTLED.order_by(backlog_entries.c.seq.desc()).limit(_OF_A_KIND)
-_LAST_PASS = _CASES.filter_by(scope=sa.bindparam("scope"), kind=PASSED, group_key=sa.bindparam("group"))
+_FAILED_OR_NOTED = backlog_entries.c.kind < min(PASSED, UNKNOWN)
+_FINISHED_OF_KIND = _ENTRIES.filter_by(scope=sa.bindparam("scope"), waiting=False, kind=sa.bindparam("kind"))
+_FINISHED_OF_KIND = _FINISHED_OF_KIND.order_by(backlog_entries.c.seq.desc()).limit(_MAX_PER_KIND)
+_LAST_PASS = _ENTRIES.filter_by(scope=sa.bindparam("scope"), kind=PASSED, group_key=sa.bindparam("group"))
 _LAST_PASS = _LAST_PASS.order_by(backlog_entries.c.seq.desc()).limit(1)
 
 
@@ -55,30 +59,31 @@ class BacklogStore:
         self._db = database
 
     def cursor(self, scope: str) -> int:
-        """The last change of the scope that has been filed."""
+        """Returns the number of the scope's last change that has been added to the backlog."""
         with self._db.read() as conn:
             return conn.scalar(sa.select(sa.func.max(backlog_entries.c.change)).filter_by(scope=scope)) or 0
 
     def is_behind(self, scope: str) -> bool:
-        """Whether a run has yet to be filed. One that is trimmed never will be."""
+        """Returns whether a run has yet to be added to the backlog. A trimmed run never will be."""
         query = sa.select(runs.c.seq).join_from(runs, bodies)
         query = query.where(runs.c.scope == scope, runs.c.change > self.cursor(scope))
         with self._db.read() as conn:
             return conn.scalar(query.limit(1)) is not None
 
-    def file(self, conn: sa.Connection, scope: str, filed: Sequence[BacklogEntry]) -> None:
-        """Stores the cases whose runs still exist."""
-        present = self._present(conn, [case.seq for case in filed])
-        if rows := [case._asdict() | {"scope": scope} for case in filed if case.seq in present]:
+    def file(self, conn: sa.Connection, scope: str, entries: Sequence[BacklogEntry]) -> None:
+        """Adds or updates the entries whose runs still exist."""
+        present = self._existing_runs(conn, [entry.seq for entry in entries])
+        if rows := [entry._asdict() | {"scope": scope} for entry in entries if entry.seq in present]:
             conn.execute(self._db.upsert(backlog_entries), rows)
 
     def mark(self, scope: str, numbers: Collection[int], **values: Any) -> None:
+        """Sets columns on the entries of these runs."""
         ordered = sorted(numbers)
-        for start in range(0, len(ordered), _PAGE):
+        for start in range(0, len(ordered), _PAGE_SIZE):
             with self._db.write(scope) as conn:
                 conn.execute(
                     backlog_entries.update()
-                    .where(backlog_entries.c.seq.in_(ordered[start : start + _PAGE]))
+                    .where(backlog_entries.c.seq.in_(ordered[start : start + _PAGE_SIZE]))
                     .values(values)
                 )
 
@@ -89,54 +94,54 @@ class BacklogStore:
                 self.remark(conn, scope, [seq], id="", topic=_READ, lesson="", remark="")
 
     def numbered(self, numbers: Collection[int]) -> list[BacklogEntry]:
-        return self._cases(_CASES.where(backlog_entries.c.seq.in_(list(numbers))))
+        return self._entries(_ENTRIES.where(backlog_entries.c.seq.in_(list(numbers))))
 
     def troubles(self, scope: str, since: int) -> list[BacklogEntry]:
-        """Of the runs that failed or have a note: the recent, the read, the waiting, and the latest of their kinds."""
-        waiting = self._cases(_CASES.filter_by(scope=scope, waiting=True).where(_IS_TROUBLE))
-        found = waiting + self._cases(_CASES.where(_is_recent_or_read(scope, since), _IS_TROUBLE))
+        """Returns the runs that failed or have a note and are waiting, recent, read, or the latest of their kind."""
+        waiting = self._entries(_ENTRIES.filter_by(scope=scope, waiting=True).where(_FAILED_OR_NOTED))
+        found = waiting + self._entries(_ENTRIES.where(_is_recent_or_read(scope, since), _FAILED_OR_NOTED))
         if since > _LOOK_BACK:  # A rare kind may have no other run that is recent.
-            for kind in {case.kind for case in waiting}:
-                found += self._cases(_SETTLED, scope=scope, kind=kind)
+            for kind in {entry.kind for entry in waiting}:
+                found += self._entries(_FINISHED_OF_KIND, scope=scope, kind=kind)
         return list(set(found))
 
     def passes(self, scope: str, limit: int) -> list[BacklogEntry]:
-        """The latest passing run of each of the latest groups."""
+        """Returns the latest passing run of each of the latest `limit` groups."""
         query = sa.select(backlog_entries.c.seq, backlog_entries.c.group_key).filter_by(
             scope=scope, waiting=False, kind=PASSED
         )
         recent = query.order_by(backlog_entries.c.seq.desc()).limit(_LOOK_BACK).subquery()
         latest = sa.func.max(recent.c.seq)
         numbers = sa.select(latest).group_by(recent.c.group_key).order_by(latest.desc()).limit(limit)
-        return self._cases(_CASES.where(backlog_entries.c.seq.in_(numbers)))
+        return self._entries(_ENTRIES.where(backlog_entries.c.seq.in_(numbers)))
 
     def last_pass(self, scope: str, group: str) -> BacklogEntry | None:
-        return next(iter(self._cases(_LAST_PASS, scope=scope, group=group)), None)
+        return next(iter(self._entries(_LAST_PASS, scope=scope, group=group)), None)
 
     def unjudged(self, scope: str, limit: int) -> list[BacklogEntry]:
-        query = _CASES.filter_by(scope=scope, waiting=True, kind=UNKNOWN)
-        return self._cases(query.order_by(backlog_entries.c.attempts, backlog_entries.c.seq.desc()).limit(limit))
+        query = _ENTRIES.filter_by(scope=scope, waiting=True, kind=UNKNOWN)
+        return self._entries(query.order_by(backlog_entries.c.attempts, backlog_entries.c.seq.desc()).limit(limit))
 
     def count_waiting(self, scope: str, *, unknown: bool) -> int:
         query = sa.select(sa.func.count()).select_from(backlog_entries).filter_by(scope=scope, waiting=True)
         with self._db.read() as conn:
-            return conn.scalar(query if unknown else query.where(_IS_TROUBLE)) or 0
+            return conn.scalar(query if unknown else query.where(_FAILED_OR_NOTED)) or 0
 
     def coverage(self, scope: str, since: int) -> float | None:
-        """The share of the recent failed runs of whose kind the model has read some."""
+        """Returns the share of recent failed runs whose kind the model has read at least one run of."""
         recent_failures = sa.func.count().filter(
             backlog_entries.c.failed, backlog_entries.c.change > since - _LOOK_BACK
         )
         query = sa.select(recent_failures, sa.func.count(backlog_entries.c.read_at))
-        query = query.where(_is_recent_or_read(scope, since), _IS_TROUBLE)
+        query = query.where(_is_recent_or_read(scope, since), _FAILED_OR_NOTED)
         with self._db.read() as conn:
             kinds = conn.execute(query.group_by(backlog_entries.c.kind)).all()
         failed: int = sum(count for count, _ in kinds)
         return sum(count for count, read in kinds if read) / failed if failed else None
 
     def remark(self, conn: sa.Connection, scope: str, cited: list[int], **row: str) -> None:
-        """Stores nothing if one of the runs has been forgotten meanwhile."""
-        if cited and self._present(conn, cited) == set(cited):
+        """Stores a remark on the cited runs, unless one of them has been forgotten meanwhile."""
+        if cited and self._existing_runs(conn, cited) == set(cited):
             conn.execute(self._db.upsert(remarks), [row | {"scope": scope, "seq": seq} for seq in set(cited)])
 
     def citations(self, scope: str, topic: str) -> list[Citation]:
@@ -151,20 +156,20 @@ class BacklogStore:
         conn.execute(remarks.delete().filter_by(scope=scope, topic=topic))
 
     def withdraw(self, conn: sa.Connection, seq: int, lessons: Collection[str]) -> None:
-        """Takes back the remarks on a run, and its support of these lessons."""
+        """Deletes the remarks on a run, and removes it from the evidence for these lessons."""
         conn.execute(remarks.delete().filter_by(seq=seq))
         conn.execute(evidence.delete().where(evidence.c.seq == seq, evidence.c.lesson.in_(list(lessons))))
 
-    def _present(self, conn: sa.Connection, numbers: list[int]) -> set[int]:
+    def _existing_runs(self, conn: sa.Connection, numbers: list[int]) -> set[int]:
         return set(conn.scalars(sa.select(runs.c.seq).where(runs.c.seq.in_(numbers))))
 
-    def _cases(self, query: sa.Select[Any], **values: str) -> list[BacklogEntry]:
+    def _entries(self, query: sa.Select[Any], **values: str) -> list[BacklogEntry]:
         with self._db.read() as conn:
             return list(map(BacklogEntry._make, conn.execute(query, values).all()))
 
 
 def _is_recent_or_read(scope: str, since: int) -> sa.ColumnElement[bool]:
-    """Recent are the runs that were filed after the change `since`, or shortly before it."""
+    """Matches the runs that have been read, or were added after the change `since` or shortly before it."""
     recent = sa.select(backlog_entries.c.seq).where(
         backlog_entries.c.scope == scope, backlog_entries.c.change > since - _LOOK_BACK
     )

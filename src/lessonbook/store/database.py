@@ -1,4 +1,4 @@
-"""Connections and transactions: with sqlite.py, the only code that tells SQLite from PostgreSQL."""
+"""Connections and transactions. Only this module and sqlite.py hold the drivers for SQLite and PostgreSQL."""
 
 import sqlite3
 import threading
@@ -15,12 +15,12 @@ from sqlalchemy.dialects import sqlite
 
 from lessonbook.errors import ClosedError, MissingExtraError, RefusedError, StoreError, UsageError
 from lessonbook.forks import on_fork
-from lessonbook.store.sqlite import ADVICE, WRITE_TIMEOUT_S, Query, Row, Sqlite, Statement, Values, code_of
+from lessonbook.store.sqlite import ADVICE, WRITE_TIMEOUT_S, Query, Row, Sqlite, Statement, Values, result_code
 
-_KEYS_AT_ONCE = 200
+_MAX_KEYS_PER_QUERY = 200
 POSTGRES_OPTIONS = {"connect_timeout": 5, "prepare_threshold": None}
 """No prepared statements: behind PgBouncer in transaction mode, those of different clients would collide."""
-_TOO_LARGE = "54000"
+_PROGRAM_LIMIT_EXCEEDED = "54000"
 """PostgreSQL's code for a value that is past one of its limits."""
 
 AnyStatement = TypeVar("AnyStatement", bound=Statement)
@@ -47,27 +47,30 @@ class Database:
             self._driver = Sqlite(location.removeprefix("sqlite:///"))
         self.name = self._driver.name
         self.path = self._driver.path
-        self._writing = threading.local()
-        self._reading, self._changing = _Access(self.name, "read"), _Access(self.name, "write")
+        self._transaction = threading.local()
+        self._read_errors, self._write_errors = (
+            _ErrorTranslator(self.name, "read"),
+            _ErrorTranslator(self.name, "write"),
+        )
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """A connection, which is that of the enclosing write if any. Fetch all rows inside, and start no write."""
-        with self._reading, self._connection() as conn:
+        """Yields a connection, that of the enclosing write if any. Fetch all rows inside, and start no write."""
+        with self._read_errors, self._connection() as conn:
             yield conn
 
     @contextmanager
     def write(self, scope: str, timeout: float = WRITE_TIMEOUT_S) -> Iterator[sa.Connection]:
-        """A transaction that is durable when the block ends. One inside another joins it."""
-        if conn := getattr(self._writing, "conn", None):
+        """Yields a transaction that is durable when the block ends. A nested one joins the outer one."""
+        if conn := getattr(self._transaction, "conn", None):
             yield conn
             return
-        with self._changing, self._driver.write(scope, timeout) as conn:
-            self._writing.conn = conn
+        with self._write_errors, self._driver.write(scope, timeout) as conn:
+            self._transaction.conn = conn
             try:
                 yield conn
             finally:
-                self._writing.conn = None
+                self._transaction.conn = None
 
     def run(self, conn: sa.Connection, statement: Statement, *batch: Values) -> list[Row]:
         """Executes a statement with each set of values, and returns the rows as tuples."""
@@ -80,53 +83,53 @@ class Database:
 
     def rows(self, query: Query, **values: object) -> list[Row]:
         """Like `run`, for a read."""
-        with self._reading, self._connection() as conn:
+        with self._read_errors, self._connection() as conn:
             return self.run(conn, query, values)
 
     def value(self, query: Query, **values: object) -> Any:
-        """The first value of the first row, if there is one."""
+        """Returns the first value of the first row, or None if there is no row."""
         rows = self.rows(query, **values)
         return rows[0][0] if rows else None
 
     def among(self, query: Query, column: sa.Column[Any], keys: Iterable[object], **values: object) -> list[Row]:
-        """Those of the rows whose column holds one of the keys."""
+        """Returns the query's rows whose `column` holds one of the keys."""
         rows: list[Row] = []
         rest = iter(keys)
-        while page := list(islice(rest, _KEYS_AT_ONCE)):
+        while page := list(islice(rest, _MAX_KEYS_PER_QUERY)):
             if _is_per_run(query):
                 named = {f"key{at}": key for at, key in enumerate(page)}
-                rows += self.rows(_narrowed(query, column, len(page)), **values, **named)
+                rows += self.rows(_with_key_filter(query, column, len(page)), **values, **named)
             else:
                 rows += self.rows(query.where(column.in_(page)), **values)
         return rows
 
     def insert(self, table: sa.Table) -> sqlite.Insert:
-        """An INSERT that has the `on_conflict_…` clauses, which both databases spell alike."""
+        """Returns an INSERT that has the `on_conflict_…` clauses, which both databases spell alike."""
         return self._driver.insert(table)
 
     def upsert(self, table: sa.Table) -> sqlite.Insert:
-        """An INSERT that overwrites the row with the same primary key."""
+        """Returns an INSERT that overwrites the row with the same primary key."""
         insert = self.insert(table)
         others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
         return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
 
     def scrub(self) -> None:
-        """Drops the copies of deleted rows that the database keeps on the side."""
-        with self._changing:
+        """Drops the leftover copies of deleted rows, such as those in SQLite's write-ahead log."""
+        with self._write_errors:
             self._driver.scrub()
 
     def close(self) -> None:
-        self._reading.is_closed = self._changing.is_closed = True
+        self._read_errors.is_closed = self._write_errors.is_closed = True
         self._driver.close()
 
     def _connection(self) -> AbstractContextManager[sa.Connection]:
-        conn = getattr(self._writing, "conn", None)
+        conn = getattr(self._transaction, "conn", None)
         return nullcontext(conn) if conn else self._driver.read()
 
 
 @dataclass
-class _Access:
-    """A block that uses the database, and whose errors say what went wrong and what to do."""
+class _ErrorTranslator:
+    """A context manager that converts a driver's errors to ours, with the cause and what to do about it."""
 
     name: str
     verb: str
@@ -142,18 +145,18 @@ class _Access:
         if error and isinstance(error, sa.exc.SQLAlchemyError | sqlite3.Error | OSError):
             # The driver's own error says the cause without the statement and its values.
             cause = getattr(error, "orig", None) or error
-            if isinstance(error, sa.exc.DataError) or getattr(cause, "sqlstate", None) == _TOO_LARGE:
-                # No outage: offered again and again, it would hold up every run behind it.
+            if isinstance(error, sa.exc.DataError) or getattr(cause, "sqlstate", None) == _PROGRAM_LIMIT_EXCEEDED:
+                # This must not look like an outage: retried for ever, the run would block those behind it.
                 raise RefusedError(
                     f"The book {self.name} cannot hold this value: {str(cause).partition(chr(10))[0].rstrip('.')}. "
                     "Keep ids under 2,000 bytes, and null characters out of names."
                 ) from error
             message = f"Cannot {self.verb} the book {self.name}: {str(cause).strip().rstrip('.')}."
-            raise StoreError(f"{message} {ADVICE.get(code_of(cause), '')}".strip()) from error
+            raise StoreError(f"{message} {ADVICE.get(result_code(cause), '')}".strip()) from error
 
 
 @lru_cache(256)
-def _narrowed(query: Query, column: sa.Column[Any], count: int) -> Query:
+def _with_key_filter(query: Query, column: sa.Column[Any], count: int) -> Query:
     # Given one parameter that holds a list, SQLAlchemy would write the SQL anew at every call.
     return query.where(column.in_([sa.bindparam(f"key{at}") for at in range(count)]))
 

@@ -1,4 +1,4 @@
-"""The short form of each run that the census has counted, so that it can be taken out again."""
+"""The digest of each run that reflection has counted, kept so that the run can be subtracted from the counts."""
 
 from collections.abc import Collection, Iterable
 
@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from lessonbook.store.database import Database
 from lessonbook.store.schema import run_digests
 
-_TRACES = sa.select(run_digests.c.seq, run_digests.c.trace)
-_IN_SCOPE = _TRACES.where(run_digests.c.scope == sa.bindparam("scope"))
+_DIGESTS = sa.select(run_digests.c.seq, run_digests.c.trace)
+_IN_SCOPE = _DIGESTS.where(run_digests.c.scope == sa.bindparam("scope"))
 
 
 class DigestStore:
@@ -17,13 +17,13 @@ class DigestStore:
         self._upsert = database.upsert(run_digests)
 
     def of_runs(self, numbers: Collection[int]) -> dict[int, bytes]:
-        return {row[0]: row[1] for row in self._db.among(_TRACES, run_digests.c.seq, numbers)}
+        return {row[0]: row[1] for row in self._db.among(_DIGESTS, run_digests.c.seq, numbers)}
 
     def recent(self, scope: str, groups: Collection[str]) -> dict[int, bytes]:
-        """The traces of the latest runs of these groups."""
+        """Returns the digests of the latest runs of these groups, by run number."""
         return {row[0]: row[1] for row in self._db.among(_IN_SCOPE, run_digests.c.recent_in, groups, scope=scope)}
 
     def save(self, conn: sa.Connection, scope: str, rows: Iterable[tuple[int, str | None, bytes]]) -> None:
-        """Stores (run number, the group that it is recent in, trace)."""
-        values = ({"scope": scope, "seq": seq, "recent_in": group, "trace": trace} for seq, group, trace in rows)
+        """Stores (run number, its group while it is one of the group's latest, digest)."""
+        values = ({"scope": scope, "seq": seq, "recent_in": group, "trace": data} for seq, group, data in rows)
         self._db.run(conn, self._upsert, *values)

@@ -18,21 +18,22 @@ from lessonbook.store.migrations import MIGRATIONS
 
 OPENING = '{"lessonbook":"dump",'
 """How every dump begins."""
-_BATCH_ROWS, _BATCH_CHARACTERS = 500, 8_000_000
+_BATCH_ROWS, _BATCH_CHARS = 500, 8_000_000
 
 _REBUILT = {"vectors", "leases"}
+"""Tables that a dump leaves out, since their rows are made again when needed."""
 
 Row = dict[str, Any]
 Renumber = Callable[[sa.Connection, str, Mapping[int, int]], None]
-"""Puts the new numbers of runs, given by their old ones, into a scope's states, which the store cannot read."""
+"""Rewrites run numbers, given a map from old to new, inside a scope's states, which are opaque to the store."""
 
 
 def dump(database: Database, scope: str | None, counts: Counter[str]) -> Generator[bytes, None, None]:
-    """The lines for one scope or for all, as they stood at one moment. Adds each table's rows to `counts`."""
+    """Yields a consistent snapshot of one scope, or of all, as lines. Counts each table's rows in `counts`."""
     checksum = hashlib.sha256()
-    with _snapshot(database) as conn:
+    with _consistent_read(database) as conn:
         for record in _records(conn, scope):
-            line = orjson.dumps(record, default=_written)
+            line = orjson.dumps(record, default=_encode_bytes)
             checksum.update(line)
             if "table" in record:
                 counts[record["table"]] += 1
@@ -42,9 +43,9 @@ def dump(database: Database, scope: str | None, counts: Counter[str]) -> Generat
 
 def restore(database: Database, lines: Iterable[str], rename: str | None, renumber: Renumber) -> Counter[str]:
     """Stores all of a dump or none of it, and counts the rows of each table. `rename` renames its one scope."""
-    records = _checked(lines)
+    records = _verified_records(lines)
     header = next(records)[1]
-    names = _scopes(header, rename)
+    names = _scope_names(header, rename)
     with database.write(next(iter(names.values()), "")) as conn:
         for scope in names.values():
             if any(conn.execute(_rows(table, scope).limit(1)).first() for table in _tables().values()):
@@ -68,7 +69,7 @@ def restore(database: Database, lines: Iterable[str], rename: str | None, renumb
 
 
 def _tables() -> dict[str, sa.Table]:
-    """Those that hold a scope's data, each after the ones it refers to. Tokens and spend belong to a deployment."""
+    """Returns the tables with a scope's data, each after those it refers to. Tokens and spend are left out."""
     tables = [schema.scopes, *schema.metadata.sorted_tables]
     return {
         table.name: table for table in tables if table.name not in _REBUILT and {"scope", "seq"} & {*table.c.keys()}
@@ -76,7 +77,7 @@ def _tables() -> dict[str, sa.Table]:
 
 
 def _columns(table: sa.Table) -> list[sa.Column[Any]]:
-    """All but what the restoring book chooses, except that a run's number stays to tie its rows together."""
+    """Returns the columns to dump. Generated ones are left out, except a run's number, which ties its rows."""
     own = None if table is schema.runs else table.autoincrement_column
     return [column for column in table.c if column is not own and column is not schema.scopes.c.epoch]
 
@@ -90,8 +91,8 @@ def _rows(table: sa.Table, scope: str) -> sa.Select[Any]:
 
 
 @contextmanager
-def _snapshot(database: Database) -> Iterator[sa.Connection]:
-    """A view that other writers do not change, on a connection that other readers do not wait for."""
+def _consistent_read(database: Database) -> Iterator[sa.Connection]:
+    """Yields a connection with a consistent view, which blocks no other reader."""
     with ExitStack() as stack:
         if database.path:
             database = stack.enter_context(closing(Database(str(database.path))))
@@ -117,14 +118,14 @@ def _records(conn: sa.Connection, scope: str | None) -> Iterator[Row]:
                 yield from ({"table": table.name, "row": dict(zip(keys, row, strict=True))} for row in rows)
 
 
-def _written(value: bytes) -> object:
+def _encode_bytes(value: bytes) -> object:
     try:
         return value.decode()
     except UnicodeDecodeError:
         return {"base64": base64.b64encode(value).decode()}
 
 
-def _value(value: Any, kind: type[Any], nullable: bool | None) -> Any:
+def _decode_value(value: Any, kind: type[Any], nullable: bool | None) -> Any:
     if kind is bytes and value is not None:
         return value.encode() if isinstance(value, str) else base64.b64decode(value["base64"], validate=True)
     if type(value) is not kind and not (value is None and nullable):
@@ -134,8 +135,8 @@ def _value(value: Any, kind: type[Any], nullable: bool | None) -> Any:
     return value
 
 
-def _checked(lines: Iterable[str]) -> Iterator[tuple[int, Any, int]]:
-    """The number, record and size of each line before the checksum, which must be right and come last."""
+def _verified_records(lines: Iterable[str]) -> Iterator[tuple[int, Any, int]]:
+    """Yields the number, record and size of each line, and raises unless a correct checksum comes last."""
     checksum = hashlib.sha256()
     filled = ((number, text) for number, line in enumerate(lines, 1) if (text := line.strip()))
     for index, (number, line) in enumerate(filled):
@@ -154,8 +155,8 @@ def _checked(lines: Iterable[str]) -> Iterator[tuple[int, Any, int]]:
     raise _damaged("it is empty, or its end is missing")
 
 
-def _scopes(header: Row, rename: str | None) -> dict[str, str]:
-    """The name in this book of each scope of the dump."""
+def _scope_names(header: Row, rename: str | None) -> dict[str, str]:
+    """Validates the header, and maps each scope of the dump to its name in this book."""
     version, names, latest = header.get("format"), header.get("scopes"), len(MIGRATIONS) + 1
     if not isinstance(version, int) or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise _damaged("its first line lacks the format or the scopes")
@@ -186,11 +187,11 @@ class _Loader:
 
     def read(self, record: Row) -> Row:
         given, columns = record["row"], self._columns[record["table"]]
-        row = {name: _value(given[name], kind, nullable) for name, kind, nullable in columns}
+        row = {name: _decode_value(given[name], kind, nullable) for name, kind, nullable in columns}
         return row | {"scope": self._names[row["scope"]]} if "scope" in row else row
 
     def add(self, table: str, row: Row, size: int) -> None:
-        if table != self._table or len(self._batch) >= _BATCH_ROWS or self._size >= _BATCH_CHARACTERS:
+        if table != self._table or len(self._batch) >= _BATCH_ROWS or self._size >= _BATCH_CHARS:
             self.flush()
         self._table, self._size = table, self._size + size
         self._batch.append(row)
@@ -212,7 +213,7 @@ class _Loader:
             return
         for row in rows:
             if table is schema.scopes:
-                row["epoch"] = new_id()  # So that no process takes lessons that it has cached for these.
+                row["epoch"] = new_id()  # Invalidates the lessons that any process has cached for this scope.
             elif row.get("seq") is not None:  # A trace that is still arriving has no run yet.
                 if row["seq"] not in self.numbers:
                     raise _damaged(f"a row of {table.name} belongs to a run that is missing")

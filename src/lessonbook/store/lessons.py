@@ -45,7 +45,7 @@ class LessonStore:
             "status": point.status,
             "origin": point.origin,
             "version": version,
-            "wording": wording if old and not _starts_afresh(old, point) else version,
+            "wording": wording if old and not _restarts_trial(old, point) else version,
             "created": created or revision,
             "revision": revision,
             "point": point.model_dump_json().encode(),
@@ -74,7 +74,7 @@ class LessonStore:
         raise NotFoundError(f"The scope {scope!r} has no lesson {id!r}.")
 
     def all(self, scope: str) -> list[LearningPoint]:
-        """Oldest first."""
+        """Returns the scope's lessons, oldest first."""
         return self._points(_ALL, scope=scope)
 
     def written_by(self, scope: str, origin: str) -> list[LearningPoint]:
@@ -86,7 +86,7 @@ class LessonStore:
             return conn.scalar(query.where(lessons.c.origin.in_(origins))) or 0
 
     def revision(self, scope: str) -> tuple[str, int]:
-        """The scope's epoch, which changes when lessons are erased, and the number of its last write."""
+        """Returns the scope's epoch, which changes when lessons are erased, and the number of its last write."""
         [(epoch, revision)] = self._db.rows(_REVISION, scope=scope) or [("", 0)]
         return epoch, revision
 
@@ -99,12 +99,12 @@ class LessonStore:
             return [Change.model_validate_json(change) for change in conn.scalars(query)]
 
     def support(self, conn: sa.Connection, scope: str, id: str, runs: Iterable[tuple[int, str]]) -> None:
-        """Notes (run number, group key) pairs as evidence for a lesson."""
+        """Stores (run number, group key) pairs as evidence for a lesson."""
         rows = [{"scope": scope, "lesson": id, "seq": seq, "group_key": group} for seq, group in runs]
         self._db.run(conn, self._add_evidence, *rows)
 
     def supporters(self, scope: str, id: str, limit: int) -> list[tuple[int, str]]:
-        """The latest supporting run of each group, newest first, as (run number, group key)."""
+        """Returns the latest supporting run of each group, newest first, as (run number, group key)."""
         latest = sa.func.max(evidence.c.seq)
         query = sa.select(latest, evidence.c.group_key).filter_by(scope=scope, lesson=id)
         with self._db.read() as conn:
@@ -117,7 +117,7 @@ class LessonStore:
             return conn.scalar(query) or 0
 
     def supported_by(self, seq: int) -> list[str]:
-        """Ids of the lessons that rest on a run."""
+        """Returns the ids of the lessons that have this run as evidence."""
         with self._db.read() as conn:
             return list(conn.scalars(sa.select(evidence.c.lesson).filter_by(seq=seq)))
 
@@ -125,5 +125,5 @@ class LessonStore:
         return [LearningPoint.model_validate_json(point) for (point,) in self._db.rows(query, **values)]
 
 
-def _starts_afresh(old: LearningPoint, new: LearningPoint) -> bool:
+def _restarts_trial(old: LearningPoint, new: LearningPoint) -> bool:
     return old.lesson != new.lesson or (old.status == "retired" and new.status != "retired")

@@ -19,7 +19,7 @@ class Migration(NamedTuple):
 
 
 def _record_why_lessons_were_retired(conn: sa.Connection, scope: str) -> None:
-    """Format 1 told superseded and merged lessons apart only by the reason in their history."""
+    """Adds `superseded` and `merged_into`, which format 1 had only as a reason in the history."""
     why: dict[str, dict[str, object]] = {}
     history = sa.select(versions).filter_by(scope=scope).order_by(versions.c.lesson, versions.c.version)
     for row in conn.execute(history).all():

@@ -19,6 +19,8 @@ LessonJson = dict[str, Any]
 
 
 class Totals(NamedTuple):
+    """Counts of runs: all, with an outcome, passed, and judged by a model."""
+
     runs: int
     decided: int
     passed: int
@@ -35,14 +37,14 @@ class Queries:
         return Totals(*self._rows(sa.select(*columns).where(runs.c.scope == scope))[0])
 
     def outcomes(self, scope: str, share: float) -> list[tuple[float, bool]]:
-        """The time and outcome of a share of the runs that have one, oldest first."""
-        # A multiplicative hash, since every nth number could miss a scope that takes turns with others.
-        chosen = runs.c.seq * _big(2654435761) % _big(2**32) < _big(int(share * 2**32))
+        """Returns the time and outcome of a sample of the runs that have one, oldest first."""
+        # A multiplicative hash, since every nth number could miss a scope whose runs alternate with others'.
+        chosen = runs.c.seq * _bigint(2654435761) % _bigint(2**32) < _bigint(int(share * 2**32))
         query = sa.select(runs.c.timestamp, runs.c.success).filter_by(scope=scope)
         return self._rows(query.where(chosen, runs.c.success.is_not(None)).order_by(runs.c.timestamp, runs.c.seq))
 
     def sizes(self, scopes: Collection[str]) -> dict[str, tuple[int, int]]:
-        """The numbers of runs and of lessons in each scope."""
+        """Returns the numbers of runs and of lessons in each scope."""
         of_runs, of_lessons = (
             dict(self._rows(sa.select(scope, sa.func.count()).where(scope.in_(scopes)).group_by(scope)))
             for scope in (runs.c.scope, lessons.c.scope)
@@ -50,7 +52,7 @@ class Queries:
         return {scope: (of_runs.get(scope, 0), of_lessons.get(scope, 0)) for scope in scopes}
 
     def tasks(self, scope: str, ids: Collection[str]) -> dict[str, str]:
-        """How the task of each of these runs begins."""
+        """Returns the beginning of each run's task, by run id."""
         return dict(self._rows(sa.select(runs.c.id, runs.c.task).filter_by(scope=scope).where(runs.c.id.in_(ids))))
 
     def statuses(self, scope: str) -> dict[Status, int]:
@@ -60,7 +62,7 @@ class Queries:
     def lessons(
         self, scope: str, *, limit: int, offset: int = 0, status: Status | None = None, search: str = ""
     ) -> list[LearningPoint]:
-        """By status, then oldest first. A search finds those that have all its words, in any letter case."""
+        """Returns a page of lessons, by status and then oldest first. A search needs all its words, in any case."""
         query = sa.select(lessons.c.id).filter_by(scope=scope).order_by(_RANK, lessons.c.created)
         query = query.filter_by(status=status) if status else query
         if words := search.casefold().split():
@@ -77,7 +79,7 @@ class Queries:
         return Change.model_validate_json(rows[0].change).point if rows else None
 
     def changes(self, scope: str, *, limit: int, offset: int, lesson: str | None = None) -> list[Change]:
-        """The changes to one lesson or to all, newest first."""
+        """Returns the changes to one lesson or to all, newest first."""
         query = sa.select(versions.c.change).filter_by(scope=scope).limit(limit).offset(offset)
         if lesson is None:
             query = query.order_by(versions.c.timestamp.desc())
@@ -86,7 +88,7 @@ class Queries:
         return [Change.model_validate_json(change) for (change,) in self._rows(query)]
 
     def changed_after(self, scope: str, moment: datetime) -> Iterator[tuple[LessonJson, LessonJson | None]]:
-        """Each lesson that changed after the moment: as it is now, and as it was then, if it was."""
+        """Yields each lesson that changed after the moment, as it is now and as it was then (None if it is new)."""
         is_later = versions.c.timestamp > moment.timestamp()
         touched = sa.select(versions.c.lesson).filter_by(scope=scope).where(is_later)
         earlier = sa.select(versions.c.change).filter_by(scope=scope, lesson=lessons.c.id).where(~is_later)
@@ -96,7 +98,7 @@ class Queries:
             yield orjson.loads(point), change and orjson.loads(change)["point"]
 
     def reflection(self, scope: str) -> ReflectionResult | None:
-        """The latest one on the whole scope. Those on a caller's subject count no new runs."""
+        """Returns the latest reflection on the whole scope. Those on a caller's subject have no `new_runs`."""
         query = sa.select(reflections.c.result).filter_by(scope=scope).order_by(reflections.c.number.desc())
         query = query.where(reflections.c.result.contains('"new_runs":', autoescape=True))
         with self._db.read() as conn, conn.scalars(query) as likely:
@@ -104,7 +106,7 @@ class Queries:
             return next((result for result in results if "new_runs" in result.metadata), None)
 
     def spend(self, since: str) -> dict[str, int]:
-        """The model's tokens by day, for all scopes together."""
+        """Returns the model's tokens by day, for all scopes together."""
         return dict(self._rows(sa.select(spend.c.day, spend.c.tokens).where(spend.c.day >= since)))
 
     def _matching(self, scope: str, words: list[str]) -> set[str]:
@@ -123,5 +125,5 @@ class Queries:
             return list(conn.execute(query).all())
 
 
-def _big(number: int) -> sa.BindParameter[int]:
+def _bigint(number: int) -> sa.BindParameter[int]:
     return sa.literal(number, sa.BigInteger)

@@ -1,4 +1,4 @@
-"""The history of reflections: figures for all of them, and the whole result for the latest."""
+"""The history of reflections: a summary of each, and the full result of the latest."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from lessonbook.records import ReflectionResult
 from lessonbook.store.database import Database
 from lessonbook.store.schema import reflections
 
-KEPT_WHOLE = 200
+MAX_FULL_RESULTS = 200
 
 
 class ReflectionSummary(NamedTuple):
@@ -25,40 +25,42 @@ class ReflectionStore:
         self._db = database
 
     def add(self, conn: sa.Connection, scope: str, result: ReflectionResult) -> None:
-        figures = ReflectionSummary(
+        summary = ReflectionSummary(
             result.type.value,
             result.timestamp.timestamp(),
             result.performance_score,
-            int(_figure(result, "new_lessons", len(result.learning_points))),
-            _figure(result, "seconds", 0.0),
+            int(_metadata_number(result, "new_lessons", len(result.learning_points))),
+            _metadata_number(result, "seconds", 0.0),
         )
-        whole = result.model_dump_json(exclude={"learning_points": {"__all__": {"examples", "worked"}}}, fallback=str)
-        row = {"scope": scope, "id": result.id, "result": whole, **figures._asdict()}
+        full_result = result.model_dump_json(
+            exclude={"learning_points": {"__all__": {"examples", "worked"}}}, fallback=str
+        )
+        row = {"scope": scope, "id": result.id, "result": full_result, **summary._asdict()}
         conn.execute(self._db.insert(reflections).on_conflict_do_nothing(), row)
         newest_first = sa.select(reflections.c.number).filter_by(scope=scope).order_by(reflections.c.number.desc())
-        if oldest := conn.scalar(newest_first.offset(KEPT_WHOLE).limit(1)):
+        if oldest := conn.scalar(newest_first.offset(MAX_FULL_RESULTS).limit(1)):
             conn.execute(reflections.update().filter_by(number=oldest).values(result=None))
 
     def latest(self, scope: str, limit: int) -> list[ReflectionResult]:
-        """Newest first."""
+        """Returns the latest full results, newest first."""
         query = sa.select(reflections.c.result).filter_by(scope=scope).where(reflections.c.result.is_not(None))
         with self._db.read() as conn:
             results = conn.scalars(query.order_by(reflections.c.number.desc()).limit(limit)).all()
         return [ReflectionResult.model_validate_json(result) for result in results]
 
-    def figures(self, scope: str) -> list[ReflectionSummary]:
-        """Oldest first."""
+    def summaries(self, scope: str) -> list[ReflectionSummary]:
+        """Returns the summary of every reflection, oldest first."""
         query = sa.select(*(reflections.c[name] for name in ReflectionSummary._fields)).filter_by(scope=scope)
         with self._db.read() as conn:
             return [ReflectionSummary(*row) for row in conn.execute(query.order_by(reflections.c.number))]
 
     def erase_citing(self, conn: sa.Connection, scope: str, id: str) -> None:
-        """Drops the results that name a run or a lesson, and keeps their figures."""
+        """Drops the results that name a run or a lesson, and keeps their summaries."""
         cites = reflections.c.result.contains(orjson.dumps(id).decode(), autoescape=True)
         conn.execute(reflections.update().filter_by(scope=scope).where(cites).values(result=None))
 
 
-def _figure(result: ReflectionResult, name: str, default: float) -> float:
-    """A caller's own result may use the name for anything."""
+def _metadata_number(result: ReflectionResult, name: str, default: float) -> float:
+    """Returns a number from the metadata, or the default, since a caller's own result may hold anything there."""
     value = result.metadata.get(name)
     return value if isinstance(value, int | float) and 0 <= value < 2**31 else default

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from lessonbook.store.database import Database
 from lessonbook.store.schema import backlog_entries, bodies, runs
 
-_PAGE = 5000
+_PAGE_SIZE = 5000
 
 
 class RunSize(NamedTuple):
@@ -19,13 +19,13 @@ class RunSize(NamedTuple):
     size: int
 
 
-def whole_runs(database: Database, scope: str) -> Iterator[RunSize]:
-    """The runs that still have their content, the last stored first."""
+def untrimmed_runs(database: Database, scope: str) -> Iterator[RunSize]:
+    """Yields the runs that still have their content, the last stored first."""
     query = sa.select(runs.c.seq, runs.c.id, runs.c.change, runs.c.timestamp, sa.func.length(bodies.c.body))
     page_query = query = query.join_from(runs, bodies).where(runs.c.scope == scope).order_by(runs.c.seq.desc())
     while True:
         with database.read() as conn:
-            page = [RunSize(*row) for row in conn.execute(page_query.limit(_PAGE))]
+            page = [RunSize(*row) for row in conn.execute(page_query.limit(_PAGE_SIZE))]
         if not page:
             return
         yield from page

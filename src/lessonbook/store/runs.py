@@ -15,18 +15,18 @@ from lessonbook.store.schema import bodies, runs
 from lessonbook.store.scopes import ScopeStore
 from lessonbook.store.sqlite import Query, Row
 
-PAGE = 200
+PAGE_SIZE = 200
 _LOGGED = "logged"
-"""Where `feedback` keeps the outcomes that logs have given, and for each whether feedback has come since."""
+"""The key in `feedback` for the outcomes that logs have given, each with whether feedback has come since."""
 _NOTED = "noted"
-"""Where `feedback` says that the body has notes, so that they are found without reading every body."""
-_WHOLE = sa.select(runs.c.seq, runs.c.change, runs.c.id, runs.c.timestamp, runs.c.feedback, bodies.c.body).join_from(
-    runs, bodies
-)
+"""The key in `feedback` that marks a body with notes, so that they are found without reading every body."""
+_WITH_BODY = sa.select(
+    runs.c.seq, runs.c.change, runs.c.id, runs.c.timestamp, runs.c.feedback, bodies.c.body
+).join_from(runs, bodies)
 _IN_SCOPE = runs.c.scope == sa.bindparam("scope")
-_HEADS = per_run(sa.select(runs.c.id, runs.c.seq, runs.c.fingerprint).where(_IN_SCOPE))
-_BY_ID = _WHOLE.where(_IN_SCOPE, runs.c.id == sa.bindparam("id"))
-_BY_NUMBER = _WHOLE.where(runs.c.scope.concat("") == sa.bindparam("scope")).order_by(runs.c.seq)
+_FINGERPRINTS = per_run(sa.select(runs.c.id, runs.c.seq, runs.c.fingerprint).where(_IN_SCOPE))
+_BY_ID = _WITH_BODY.where(_IN_SCOPE, runs.c.id == sa.bindparam("id"))
+_BY_NUMBER = _WITH_BODY.where(runs.c.scope.concat("") == sa.bindparam("scope")).order_by(runs.c.seq)
 """Given the bare column, SQLite would walk the index of the whole scope rather than use the run's number."""
 _NUMBERS = sa.select(runs.c.seq)
 _FEEDBACK = sa.select(runs.c.feedback).where(runs.c.seq == sa.bindparam("number"))
@@ -49,7 +49,7 @@ class SerializedRun(NamedTuple):
 
 
 class StoredRun(NamedTuple):
-    """A run, its number in the book, and its place in the scope's feed of new runs and outcomes."""
+    """A run, with its number in the book (`seq`) and the scope's change counter at its last write (`change`)."""
 
     seq: int
     change: int
@@ -64,7 +64,9 @@ class RunStore:
     def add(self, conn: sa.Connection, scope: str, batch: Sequence[SerializedRun]) -> list[int]:
         """Stores runs whose ids are new, and returns their numbers."""
         _, last = self._scopes.advance(conn, scope, change=len(batch))
-        rows = [_row(scope, serialized, change, {}) for change, serialized in enumerate(batch, last - len(batch) + 1)]
+        rows = [
+            _to_row(scope, serialized, change, {}) for change, serialized in enumerate(batch, last - len(batch) + 1)
+        ]
         numbers = {id: seq for seq, id in self._db.run(conn, _ADD_RUN, *rows)}
         self._db.run(
             conn, _ADD_BODY, *({"seq": numbers[serialized.run.id], "body": serialized.body} for serialized in batch)
@@ -72,16 +74,16 @@ class RunStore:
         return [numbers[serialized.run.id] for serialized in batch]
 
     def replace(self, conn: sa.Connection, scope: str, seq: int, serialized: SerializedRun) -> Experience:
-        """Stores a longer account of a run, and returns it with the feedback given meanwhile, which stays in force."""
+        """Replaces a run with a later state of it. Earlier feedback stays in force, and is in the returned run."""
         _, change = self._scopes.advance(conn, scope, change=1)
-        run = serialized.run.model_copy(update=_revised(feedback := self._feedback(seq)))
-        self._update(conn, seq, **_row(scope, serialized._replace(run=run), change, feedback))
+        run = serialized.run.model_copy(update=_overrides(feedback := self._feedback(seq)))
+        self._update(conn, seq, **_to_row(scope, serialized._replace(run=run), change, feedback))
         conn.execute(bodies.update().where(bodies.c.seq == seq).values(body=serialized.body))
         return run
 
     def revise(self, conn: sa.Connection, scope: str, stored: StoredRun, outcome: Outcome) -> Experience | None:
         """Applies an outcome. Returns the revised run, or None if the outcome changes nothing."""
-        fields = _news(stored.run, outcome)
+        fields = _changed_fields(stored.run, outcome)
         if not fields:
             return None
         run = stored.run.model_copy(update=fields)
@@ -90,25 +92,28 @@ class RunStore:
         self._update(conn, stored.seq, change=change, success=run.success, judged=run.judged, feedback=feedback)
         return run
 
-    def weigh(self, conn: sa.Connection, seq: int, outcome: Outcome, *, logged: bool) -> Outcome:
-        """What counts of an outcome: a log that repeats itself does not undo the feedback that came in between."""
+    def deduplicate_outcome(self, conn: sa.Connection, seq: int, outcome: Outcome, *, logged: bool) -> Outcome:
+        """Strips an imported outcome that was imported before, so that it does not undo feedback given since.
+
+        It also records which outcomes have been imported (`logged`), and whether feedback has followed them.
+        """
         if outcome.success is None and outcome.score is None:
             return outcome
         feedback = self._feedback(seq)
         known, key = feedback.get(_LOGGED, {}), f"{outcome.success} {outcome.score}"
         if logged and known.get(key):
             return Outcome(id=outcome.id, note=outcome.note)
-        marks = known | {key: False} if logged else known if outcome.judged else dict.fromkeys(known, True)
-        if marks != known:
-            self._update(conn, seq, feedback=orjson.dumps(feedback | {_LOGGED: marks}))
+        updated = known | {key: False} if logged else known if outcome.judged else dict.fromkeys(known, True)
+        if updated != known:
+            self._update(conn, seq, feedback=orjson.dumps(feedback | {_LOGGED: updated}))
         return outcome
 
-    def set_aside(self, conn: sa.Connection, seq: int, id: str, fingerprint: str) -> None:
+    def rename_to_alias(self, conn: sa.Connection, seq: int, id: str, fingerprint: str) -> None:
         """Frees a run's id for a later run, by giving it its alias."""
         self._update(conn, seq, id=alias(id, f"{fingerprint[:4]}{seq}"))
 
-    def named(self, scope: str, id: str) -> dict[int, str]:
-        """The ids, by number, of the run with this id and of the others that were given the same."""
+    def with_aliases(self, scope: str, id: str) -> dict[int, str]:
+        """Returns, by run number, the ids of the run with this id and of its aliases."""
         candidates = sa.select(runs.c.seq, runs.c.id).where(runs.c.scope == scope)
         with self._db.read() as conn:
             rows = conn.execute(candidates.where(runs.c.id.startswith(id, autoescape=True))).all()
@@ -117,51 +122,54 @@ class RunStore:
     def delete(self, conn: sa.Connection, seq: int) -> None:
         conn.execute(runs.delete().where(runs.c.seq == seq))
 
-    def heads(self, scope: str, ids: Collection[str]) -> dict[str, tuple[int, str]]:
-        """The number and fingerprint of each of these ids that is stored."""
-        return {id: (seq, fingerprint) for id, seq, fingerprint in self._db.among(_HEADS, runs.c.id, ids, scope=scope)}
+    def fingerprints(self, scope: str, ids: Collection[str]) -> dict[str, tuple[int, str]]:
+        """Returns the run number and fingerprint for each of these ids that is stored, even if it is trimmed."""
+        return {
+            id: (seq, fingerprint)
+            for id, seq, fingerprint in self._db.among(_FINGERPRINTS, runs.c.id, ids, scope=scope)
+        }
 
     def existing(self, numbers: Collection[int]) -> set[int]:
         return {seq for (seq,) in self._db.among(_NUMBERS, runs.c.seq, numbers)}
 
     def find(self, scope: str, id: str) -> StoredRun | None:
-        return next(map(_stored, self._db.rows(_BY_ID, scope=scope, id=id)), None)
+        return next(map(_to_stored_run, self._db.rows(_BY_ID, scope=scope, id=id)), None)
 
     def get(self, scope: str, id: str) -> StoredRun:
         if stored := self.find(scope, id):
             return stored
-        if self.heads(scope, [id]):
+        if self.fingerprints(scope, [id]):
             raise NotFoundError(f"The run {id!r} has been trimmed: only its counts are left.")
         raise NotFoundError(f"The scope {scope!r} has no run {id!r}.")
 
     def numbered(self, scope: str, numbers: Collection[int]) -> Iterator[StoredRun]:
-        """Those of these runs that still exist, oldest first."""
+        """Yields those of these runs that still exist, oldest first."""
         ordered = sorted(numbers)
-        for start in range(0, len(ordered), PAGE):
-            page = self._db.among(_BY_NUMBER, runs.c.seq, ordered[start : start + PAGE], scope=scope)
-            yield from map(_stored, page)
+        for start in range(0, len(ordered), PAGE_SIZE):
+            page = self._db.among(_BY_NUMBER, runs.c.seq, ordered[start : start + PAGE_SIZE], scope=scope)
+            yield from map(_to_stored_run, page)
 
     def changed_since(self, scope: str, change: int) -> Iterator[StoredRun]:
-        """The runs that were stored, or got an outcome or a note, after this change, in that order."""
-        query = _WHOLE.where(runs.c.scope == scope).order_by(runs.c.change).limit(PAGE)
+        """Yields the runs that were stored, or got an outcome or a note, after this change, in that order."""
+        query = _WITH_BODY.where(runs.c.scope == scope).order_by(runs.c.change).limit(PAGE_SIZE)
         while page := self._rows(query.where(runs.c.change > change)):
-            yield from map(_stored, page)  # One at a time, which stays in the processor's cache.
+            yield from map(_to_stored_run, page)  # One at a time, which stays in the processor's cache.
             _, change, *_ = page[-1]
 
-    def after(self, scope: str, seq: int = 0, limit: int = PAGE) -> list[StoredRun]:
-        """A page of runs in the order that they were stored."""
-        return self._load(_WHOLE.where(runs.c.scope == scope, runs.c.seq > seq).order_by(runs.c.seq).limit(limit))
+    def after(self, scope: str, seq: int = 0, limit: int = PAGE_SIZE) -> list[StoredRun]:
+        """Returns a page of runs in the order that they were stored."""
+        return self._load(_WITH_BODY.where(runs.c.scope == scope, runs.c.seq > seq).order_by(runs.c.seq).limit(limit))
 
     def latest(self, scope: str, limit: int, *, success: bool | None = None) -> list[StoredRun]:
-        """The newest runs, newest first; with `success`, only those with that outcome."""
-        query = _WHOLE.where(runs.c.scope == scope).order_by(runs.c.seq.desc()).limit(limit)
+        """Returns the newest runs first. With `success`, only those with that outcome."""
+        query = _WITH_BODY.where(runs.c.scope == scope).order_by(runs.c.seq.desc()).limit(limit)
         return self._load(query if success is None else query.where(runs.c.success == success))
 
     def noted_since(self, scope: str, change: int) -> list[StoredRun]:
-        """Of the runs that are new or revised since this change, the latest that have a note."""
+        """Returns the latest runs that have a note and are new or revised since this change, newest first."""
         revised = self._db.rows(_REVISED, scope=scope, change=change)
         numbers = [seq for seq, feedback in revised if orjson.loads(feedback).keys() & {"notes", _NOTED}]
-        return list(self.numbered(scope, numbers[-5 * PAGE :]))[::-1]
+        return list(self.numbered(scope, numbers[-5 * PAGE_SIZE :]))[::-1]
 
     def summaries(
         self, scope: str, *, limit: int, offset: int = 0, failed: bool = False, search: str = ""
@@ -184,24 +192,24 @@ class RunStore:
         self._db.run(conn, _UPDATE, {"number": seq, **values})
 
     def _load(self, query: Query) -> list[StoredRun]:
-        return list(map(_stored, self._rows(query)))
+        return list(map(_to_stored_run, self._rows(query)))
 
     def _rows(self, query: Query) -> Sequence[Row]:
         with self._db.read() as conn:
             return conn.execute(query).all()
 
 
-def _stored(row: Row) -> StoredRun:
+def _to_stored_run(row: Row) -> StoredRun:
     seq, change, id, timestamp, feedback, body = row
     try:
-        fields = orjson.loads(body) | _revised(orjson.loads(feedback or b"{}"))
+        fields = orjson.loads(body) | _overrides(orjson.loads(feedback or b"{}"))
         return StoredRun(seq, change, Experience(id=id, timestamp=datetime.fromtimestamp(timestamp, UTC), **fields))
     except (ValueError, TypeError):
         raise RefusedError(f"The stored run {id!r} is damaged. Restore a backup, or forget that run.") from None
 
 
 def alias(id: str, fingerprint: str) -> str:
-    """The id under which a run is kept when another has its own."""
+    """Returns the id under which a run is kept when another run has taken its own."""
     return f"{id}~{fingerprint}"
 
 
@@ -209,11 +217,12 @@ def unaliased(id: str) -> str:
     return re.sub(r"(?<=.)~[0-9a-f]{5,}\Z", "", id, flags=re.S)
 
 
-def _revised(feedback: dict[str, Any]) -> dict[str, Any]:
+def _overrides(feedback: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of the run that feedback has overridden, without the bookkeeping keys."""
     return {name: value for name, value in feedback.items() if name not in (_LOGGED, _NOTED)}
 
 
-def _row(scope: str, serialized: SerializedRun, change: int, feedback: dict[str, Any]) -> dict[str, Any]:
+def _to_row(scope: str, serialized: SerializedRun, change: int, feedback: dict[str, Any]) -> dict[str, Any]:
     run = serialized.run
     feedback = feedback | {_NOTED: True} if run.notes else feedback
     return {
@@ -231,8 +240,8 @@ def _row(scope: str, serialized: SerializedRun, change: int, feedback: dict[str,
     }
 
 
-def _news(run: Experience, outcome: Outcome) -> dict[str, Any]:
-    """The fields that an outcome changes. A model's judgement never overrules a reported outcome."""
+def _changed_fields(run: Experience, outcome: Outcome) -> dict[str, Any]:
+    """Returns the fields that an outcome changes. A model's judgement never overrules a reported outcome."""
     fields: dict[str, Any] = {}
     overruled = outcome.judged and run.success is not None and not run.judged
     if outcome.success is not None and not overruled and (outcome.success, outcome.judged) != (run.success, run.judged):

@@ -26,7 +26,7 @@ def scope_key() -> Column[str]:
 
 
 def run_key() -> Column[int]:
-    """A column that ties a row to a run, so that it goes when the run does."""
+    """Returns a column that ties a row to a run, so that deleting the run deletes the row."""
     return Column("seq", Serial, ForeignKey("runs.seq", ondelete="CASCADE"), primary_key=True, autoincrement=False)
 
 
@@ -64,6 +64,7 @@ runs = Table(
 
 bodies = Table("bodies", metadata, run_key(), Column("body", LargeBinary, nullable=False))
 
+# Despite its stored name, this holds digests of counted runs. OpenTelemetry's traces are in `live_traces`.
 run_digests = Table(
     "traces",
     metadata,
@@ -82,8 +83,8 @@ lessons = Table(
     Column("status", Text, nullable=False),
     Column("origin", Text, nullable=False),
     Column("version", Integer, nullable=False),
-    Column("wording", Integer, nullable=False),
-    Column("created", BigInteger, nullable=False),
+    Column("wording", Integer, nullable=False),  # The version at which its current text and trial began.
+    Column("created", BigInteger, nullable=False),  # The scope's revision when it was added.
     Column("revision", BigInteger, nullable=False),
     Column("point", LargeBinary, nullable=False),
     Index("lessons_by_revision", "scope", "revision"),
@@ -236,9 +237,9 @@ live_traces = Table(
     Column("trace", Text, primary_key=True),
     Column("seq", Serial, ForeignKey("runs.seq", ondelete="CASCADE"), index=True),
     Column("opening", Text),  # A digest of the task, if the trace is a single request to a model.
-    Column("rooted", Boolean, nullable=False),
-    Column("told", Boolean, nullable=False),  # Whether its run has all of its spans.
-    Column("heard", Double, nullable=False),
+    Column("rooted", Boolean, nullable=False),  # Whether its root span has arrived.
+    Column("told", Boolean, nullable=False),  # Whether all of its spans so far have been converted to a run.
+    Column("heard", Double, nullable=False),  # When its last span arrived.
     Index("live_traces_by_age", "told", "heard"),
     Index("live_traces_by_opening", "scope", "opening", "heard"),
 )
@@ -253,7 +254,7 @@ spans = Table(
     ForeignKeyConstraint(["scope", "trace"], [live_traces.c.scope, live_traces.c.trace], ondelete="CASCADE"),
 )
 
-# It has no scope: it holds nothing of anyone's, and forgetting must not refill the day's allowance.
+# It has no scope: it holds no user's data, and erasing a scope must not reset the daily cap.
 spend = Table(
     "spend",
     metadata,

@@ -1,4 +1,4 @@
-"""What is kept once for a scope: its counters, its named states, and the lease of whoever reflects on it."""
+"""Per-scope data: counters, named states, and the lease of the worker that reflects on the scope."""
 
 import time
 
@@ -35,18 +35,18 @@ class ScopeStore:
         return revision, change
 
     def change(self, scope: str) -> int:
-        """How many new runs and outcomes the scope has had."""
+        """Returns how many new runs and outcomes the scope has had."""
         return self._db.value(_CHANGE, scope=scope) or 0
 
     def changes_beside(self, name: str) -> list[tuple[str, int, bytes | None]]:
-        """Each scope, its count of changes, and its state of this name."""
+        """Returns each scope with its count of changes and its state of this name."""
         joined = scopes.outerjoin(states, (states.c.scope == scopes.c.scope) & (states.c.name == name))
         with self._db.read() as conn:
             rows = conn.execute(sa.select(scopes.c.scope, scopes.c.change, states.c.value).select_from(joined))
             return [(scope, change, value) for scope, change, value in rows]
 
     def last_forgetting(self, scope: str) -> bytes | None:
-        """A mark that changes whenever a run of the scope is forgotten."""
+        """Returns a random marker that changes whenever a run of the scope is forgotten."""
         return self.state(scope, "forgotten")
 
     def note_forgetting(self, conn: sa.Connection, scope: str) -> None:
@@ -60,7 +60,7 @@ class ScopeStore:
         conn.execute(self._db.upsert(states), {"scope": scope, "name": name, "value": value})
 
     def lease(self, scope: str, owner: str, seconds: float) -> bool:
-        """Takes or renews the lease, unless another owner holds it."""
+        """Takes or renews the lease, and returns True. Returns False if another owner holds it."""
         with self._db.write(scope) as conn:
             held = conn.execute(sa.select(leases).where(leases.c.scope == scope)).first()
             if held and held.owner != owner and held.until > time.time():

@@ -20,7 +20,7 @@ class SpendStore:
             return conn.scalar(sa.select(spend.c.tokens).filter_by(day=day)) or 0
 
     def add(self, day: str, tokens: int, *, cap: int | None = None) -> bool:
-        """Adds tokens, or with a negative number gives some back. Refuses what would pass the cap."""
+        """Adds tokens, or refunds a negative number. Returns False, and adds none, if they would exceed the cap."""
         with self._db.write("") as conn:
             total = self.on(day) + tokens
             if cap is not None and total > cap:

@@ -18,32 +18,32 @@ from lessonbook.forks import on_fork
 
 MEMORY = ":memory:"
 WRITE_TIMEOUT_S = 60.0
-"""Seconds that a write waits for other writers, unless told otherwise."""
+"""The default number of seconds that a write waits for other writers."""
 READ_TIMEOUT_S = 10.0
 """A read waits only for recovery after a crash, or for a program that has locked the whole file."""
-_TURN_MILLISECONDS = 50
+_BUSY_TIMEOUT_MS = 50
 
 Query = sa.Select[*tuple[Any, ...]]
 Statement = Query | sa.UpdateBase
 Values = Mapping[str, Any]
 Row = Sequence[Any]
 
-_ROOM = "Check that its disk works and has room."
-_RIGHTS = "Check that this user may write to the file and to its folder."
-_DAMAGE = "If it was a book, restore a backup, or salvage it with the .recover command of sqlite3."
+_DISK_ADVICE = "Check that its disk works and has room."
+_PERMISSION_ADVICE = "Check that this user may write to the file and to its folder."
+_CORRUPTION_ADVICE = "If it was a book, restore a backup, or salvage it with the .recover command of sqlite3."
 ADVICE = {
-    sqlite3.SQLITE_FULL: _ROOM,
-    sqlite3.SQLITE_IOERR: _ROOM,
-    sqlite3.SQLITE_READONLY: _RIGHTS,
-    sqlite3.SQLITE_CANTOPEN: _RIGHTS,
-    sqlite3.SQLITE_CORRUPT: _DAMAGE,
-    sqlite3.SQLITE_NOTADB: _DAMAGE,
+    sqlite3.SQLITE_FULL: _DISK_ADVICE,
+    sqlite3.SQLITE_IOERR: _DISK_ADVICE,
+    sqlite3.SQLITE_READONLY: _PERMISSION_ADVICE,
+    sqlite3.SQLITE_CANTOPEN: _PERMISSION_ADVICE,
+    sqlite3.SQLITE_CORRUPT: _CORRUPTION_ADVICE,
+    sqlite3.SQLITE_NOTADB: _CORRUPTION_ADVICE,
     sqlite3.SQLITE_BUSY: "Check whether another program has left a transaction open on it.",
 }
 
 
-def code_of(error: BaseException) -> int:
-    """SQLite's primary result code, or 0 for any other error."""
+def result_code(error: BaseException) -> int:
+    """Returns SQLite's primary result code, or 0 for any other error."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -55,15 +55,15 @@ class _SharedConnection:
         self._path = path
         self._engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.NullPool, hide_parameters=True)
         self._conn: sa.Connection | None = None
-        self._frozen: tuple[int, ...] | None = None
+        self._stamp: tuple[int, ...] | None = None
         self._inode = 0
 
     @contextmanager
-    def take(self, timeout: float = WRITE_TIMEOUT_S) -> Iterator[sa.Connection]:
+    def acquire(self, timeout: float = WRITE_TIMEOUT_S) -> Iterator[sa.Connection]:
         if not self.lock.acquire(timeout=timeout):
             raise sqlite3.OperationalError("database is locked")
         try:
-            if self._frozen and self._frozen != _frozen_state(self._path):
+            if self._stamp and self._stamp != _read_only_stamp(self._path):
                 self.close()
             self._conn = self._conn or self._engine.connect()
             yield self._conn
@@ -71,7 +71,7 @@ class _SharedConnection:
             self.lock.release()
 
     def check_file(self) -> None:
-        """SQLite would go on writing to a file that has been deleted, and all of that would be lost."""
+        """Raises if the file was deleted or replaced. SQLite would go on writing to it, and lose those writes."""
         with suppress(FileNotFoundError):
             if not self._path or self._path.stat().st_ino == self._inode:
                 return
@@ -87,16 +87,19 @@ class _SharedConnection:
         if self._path and not self._path.exists():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
-        self._frozen, self._inode = _frozen_state(self._path), self._path.stat().st_ino if self._path else 0
+        self._stamp, self._inode = _read_only_stamp(self._path), self._path.stat().st_ino if self._path else 0
         # Reading in WAL mode makes files beside the book, unless SQLite is told that it does not change.
-        name = f"{self._path.as_uri()}?immutable=1" if self._path and self._frozen else self._path or MEMORY
+        name = f"{self._path.as_uri()}?immutable=1" if self._path and self._stamp else self._path or MEMORY
         raw = sqlite3.connect(name, timeout=READ_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
         raw.executescript("PRAGMA foreign_keys=ON; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
         return raw
 
 
-def _frozen_state(path: Path | None) -> tuple[int, ...] | None:
-    """If this user may not write to the book and nobody else has it open, what changes when somebody writes."""
+def _read_only_stamp(path: Path | None) -> tuple[int, ...] | None:
+    """Returns the inode, size and mtime of a read-only book that no writer has open, and else None.
+
+    Such a book is opened as immutable, and must be reopened when this changes.
+    """
     if not path or (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
         return None
     state = path.stat()
@@ -105,7 +108,7 @@ def _frozen_state(path: Path | None) -> tuple[int, ...] | None:
 
 @lru_cache(512)
 def _compiled(statement: Statement, names: tuple[str, ...]) -> tuple[str, Values]:
-    """The SQL of a statement that is given values of these names, and the values that it holds itself."""
+    """Returns a statement's SQL for parameters of these names, and the values that are bound in it already."""
     compiled = statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=list(names))
     return str(compiled), {name: value for name, value in compiled.params.items() if name not in names}
 
@@ -124,14 +127,14 @@ class Sqlite:
         on_fork(self, before=Sqlite._before_fork, in_parent=Sqlite._after_fork, in_child=Sqlite._after_fork)
 
     def read(self) -> AbstractContextManager[sa.Connection]:
-        return self._reader.take()
+        return self._reader.acquire()
 
     @contextmanager
     def write(self, scope: str, timeout: float) -> Iterator[sa.Connection]:
-        # It waits in short turns, so that a thread which waits for a locked book holds up no close and no fork.
+        # It polls, so that a thread which waits for a locked book does not block a close or a fork.
         deadline = time.monotonic() + timeout
         while not self._closed:
-            with self._writer.take(max(deadline - time.monotonic(), _TURN_MILLISECONDS / 1000)) as conn:
+            with self._writer.acquire(max(deadline - time.monotonic(), _BUSY_TIMEOUT_MS / 1000)) as conn:
                 if raw := self._begin(conn, deadline):
                     try:
                         yield conn
@@ -144,16 +147,16 @@ class Sqlite:
         raise sqlite3.OperationalError("it is closed")
 
     def _begin(self, conn: sa.Connection, deadline: float) -> sqlite3.Connection | None:
-        """None if the book is busy and there is time left."""
+        """Begins a write transaction. Returns None if the database is busy and there is time left to retry."""
         raw: Any = conn.connection.dbapi_connection
         self._writer.check_file()
         try:
             if not conn.info.get("writes"):
-                raw.executescript(f"PRAGMA busy_timeout={_TURN_MILLISECONDS}; PRAGMA journal_mode=WAL")
+                raw.executescript(f"PRAGMA busy_timeout={_BUSY_TIMEOUT_MS}; PRAGMA journal_mode=WAL")
                 conn.info["writes"] = True
             raw.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
-            if code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if result_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             return None
         return raw  # type: ignore[no-any-return]
@@ -168,7 +171,7 @@ class Sqlite:
         return sqlite.insert(table)
 
     def scrub(self) -> None:
-        with self._writer.take() as conn:
+        with self._writer.acquire() as conn:
             conn.info["writes"] = False
             conn.exec_driver_sql(f"PRAGMA busy_timeout={int(WRITE_TIMEOUT_S * 1000)}").all()
             conn.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()

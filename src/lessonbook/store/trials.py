@@ -1,4 +1,4 @@
-"""Which lessons each run could have seen, and the running state of each lesson's trial."""
+"""The lessons that were eligible for each run, and the running state of each lesson's trial."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -28,19 +28,19 @@ class ExposureRow:
     round: int = 0
     success: bool | None = None
     counted: bool = False
-    """Whether `success` is the one outcome that stands for the unit."""
+    """Whether `success` is the one outcome that counts for the unit."""
     expected_success: float = 0.5
     expected_lift: float = 0.0
     avoided: bool | None = None
     """Whether the run was free of the lesson's target errors. Only the first run of a unit has it."""
     expected_avoided: float = 0.5
     tick: int | None = None
-    """The number of this run's step in the moving average, which stood at `average` before it."""
+    """The number of this run's update to the moving average, which was `average` before it."""
     average: float | None = None
 
 
 class RunContribution(NamedTuple):
-    """What one run adds to the lift of the whole book. Nothing, if it was not randomised or has no outcome."""
+    """What one run adds to the lift of the whole book. All None if it was not randomised or has no outcome."""
 
     score: float | None = None
     variance: float | None = None
@@ -48,7 +48,7 @@ class RunContribution(NamedTuple):
 
 
 class DrawInputs(NamedTuple):
-    """What a briefing needs of a trial. A wording that no run has met yet has no chance and no effectiveness."""
+    """What is needed of a trial to draw its lesson. `chance` and `effectiveness` are None for a new wording."""
 
     wording: int
     applied: int | None
@@ -67,7 +67,7 @@ class TrialRow(NamedTuple):
 
 
 def _of_unit(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
-    """A value from one stored run of the unit: the one that counts, if any does."""
+    """Selects a value from one stored run of the unit, preferring the run whose outcome counts."""
     query = sa.select(column).where(
         exposures.c.scope == lessons.c.scope,
         exposures.c.lesson == lessons.c.id,
@@ -84,10 +84,10 @@ def _of_lessons(*columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
 
 
 _CURRENT = (sa.case((trials.c.wording == lessons.c.wording, trials.c[name])) for name in ("chance", "effectiveness"))
-_FIGURES = per_run(_of_lessons(trials.c.applied, *_CURRENT))
-_DRAWS = _FIGURES.add_columns(_of_unit(exposures.c.probability))
-_STANDINGS = per_run(_of_lessons(lessons.c.point, trials.c.state, _of_unit(exposures.c.counted)))
-_ALL_STANDINGS = _STANDINGS.order_by(lessons.c.created)
+_DRAW_INPUTS = per_run(_of_lessons(trials.c.applied, *_CURRENT))
+_DRAW_INPUTS_FOR_UNIT = _DRAW_INPUTS.add_columns(_of_unit(exposures.c.probability))
+_TRIAL_ROWS = per_run(_of_lessons(lessons.c.point, trials.c.state, _of_unit(exposures.c.counted)))
+_ALL_TRIAL_ROWS = _TRIAL_ROWS.order_by(lessons.c.created)
 # Given the bare column, SQLite would walk the index of the whole scope rather than use the run's number.
 _OF_RUN = (exposures.c.seq == sa.bindparam("seq")) & (exposures.c.scope.concat("") == sa.bindparam("scope"))
 _ENTRIES = (
@@ -104,15 +104,17 @@ class TrialStore:
         self._save_entry = per_run(database.upsert(exposures))
 
     def draws(self, scope: str, ids: Collection[str], unit: str | None = None) -> dict[str, DrawInputs]:
-        rows = self._db.among(_FIGURES if unit is None else _DRAWS, lessons.c.id, ids, scope=scope, unit=unit)
+        rows = self._db.among(
+            _DRAW_INPUTS if unit is None else _DRAW_INPUTS_FOR_UNIT, lessons.c.id, ids, scope=scope, unit=unit
+        )
         return {id: DrawInputs(*rest) for id, *rest in rows}
 
-    def standings(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, TrialRow]:
-        """The trials of those of these lessons that exist, or of all."""
+    def trial_rows(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, TrialRow]:
+        """Returns the trials of these lessons, skipping unknown ids, or of all lessons if `ids` is None."""
         if ids is None:
-            rows = self._db.rows(_ALL_STANDINGS, scope=scope, unit=unit)
+            rows = self._db.rows(_ALL_TRIAL_ROWS, scope=scope, unit=unit)
         else:
-            rows = self._db.among(_STANDINGS, lessons.c.id, ids, scope=scope, unit=unit)
+            rows = self._db.among(_TRIAL_ROWS, lessons.c.id, ids, scope=scope, unit=unit)
         return {id: TrialRow(*rest) for id, *rest in rows}
 
     def entries(self, scope: str, seq: int) -> list[ExposureRow]:
@@ -125,11 +127,13 @@ class TrialStore:
         rows = [{name: getattr(entry, name) for name in ExposureRow.__slots__} for entry in entries]
         self._db.run(conn, self._save_entry, *rows)
 
-    def save_prompt(self, conn: sa.Connection, scope: str, seq: int, tokens: int, part: RunContribution) -> None:
-        self._db.run(conn, _ADD_PROMPT, {"scope": scope, "seq": seq, "tokens": tokens, **part._asdict()})
+    def save_prompt(
+        self, conn: sa.Connection, scope: str, seq: int, tokens: int, contribution: RunContribution
+    ) -> None:
+        self._db.run(conn, _ADD_PROMPT, {"scope": scope, "seq": seq, "tokens": tokens, **contribution._asdict()})
 
-    def revise_part(self, conn: sa.Connection, seq: int, part: RunContribution) -> None:
-        self._db.run(conn, _REVISE_PROMPT, {"number": seq, **part._asdict()})
+    def revise_contribution(self, conn: sa.Connection, seq: int, contribution: RunContribution) -> None:
+        self._db.run(conn, _REVISE_PROMPT, {"number": seq, **contribution._asdict()})
 
     def delete_run(self, conn: sa.Connection, scope: str, seq: int) -> None:
         conn.execute(exposures.delete().where(_OF_RUN), {"scope": scope, "seq": seq})
@@ -142,14 +146,14 @@ class TrialStore:
         return int(applied or 0), int(succeeded or 0)
 
     def tokens(self, scope: str) -> tuple[int, int]:
-        """The number of runs that a lesson fitted, and the tokens that lessons added to their prompts."""
+        """Returns the number of runs with an eligible lesson, and the tokens that lessons added to their prompts."""
         query = sa.select(sa.func.count(), sa.func.sum(prompts.c.tokens)).where(prompts.c.scope == scope)
         with self._db.read() as conn:
             runs, tokens = conn.execute(query).one()
         return runs, int(tokens or 0)
 
     def book_sums(self, scope: str) -> tuple[int, float, float, float]:
-        """The number of randomised runs, and the `score`, `variance` and `spread` of all their lessons together."""
+        """Returns the number of randomised runs, and the sums of their `score`, `variance` and `spread`."""
         sums = (sa.func.sum(prompts.c[name]) for name in RunContribution._fields)
         query = sa.select(sa.func.count(prompts.c.score), *sums).where(prompts.c.scope == scope)
         with self._db.read() as conn:

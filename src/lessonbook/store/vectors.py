@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from lessonbook.store.database import Database
 from lessonbook.store.schema import lessons, vectors
 
-_BATCH = 500
+_BATCH_ROWS = 500
 
 
 class VectorStore:
@@ -17,7 +17,7 @@ class VectorStore:
         self._upsert = database.upsert(vectors)
 
     def load(self, scope: str, embedder: str, ids: Collection[str] | None = None) -> dict[str, tuple[str, bytes]]:
-        """For each lesson, the digest of the text that was embedded, and the vector."""
+        """Returns, by lesson id, the digest of the text that was embedded, and the vector."""
         query = sa.select(vectors.c.lesson, vectors.c.digest, vectors.c.vector).filter_by(
             scope=scope, embedder=embedder
         )
@@ -29,7 +29,7 @@ class VectorStore:
         """Stores (lesson id, digest, vector), for the lessons that have not been erased meanwhile."""
         # Short transactions, so that embedding a large book never keeps a run from being recorded.
         rest = iter(rows)
-        while batch := {lesson: (digest, vector) for lesson, digest, vector in islice(rest, _BATCH)}:
+        while batch := {lesson: (digest, vector) for lesson, digest, vector in islice(rest, _BATCH_ROWS)}:
             with self._db.write(scope, timeout) as conn:
                 present = conn.scalars(sa.select(lessons.c.id).filter_by(scope=scope).where(lessons.c.id.in_(batch)))
                 values = [

@@ -28,28 +28,50 @@ class Estimate(Record):
 
 
 class Effect(Estimate):
-    """The verdict on a lesson's present wording. The figures at the top are those of `basis`."""
+    """What the trial of a lesson's current wording has shown so far. `str(effect)` says it in one line.
+
+    `lift`, `low`, `high`, `shown` and `withheld` repeat the estimate of `basis`.
+
+    Attributes:
+        lesson: The lesson's id.
+        verdict: "helps", "hurts" or "unknown".
+        basis: The measure that the verdict rests on or, without a verdict, the first one that has evidence.
+        lift: How much the lesson raises the share of good runs, from -1 to 1.
+        low: The lower end of the interval for `lift`, which is valid however often you look.
+        high: The upper end of that interval.
+        shown: The number of counted runs that saw the lesson. A group of attempts counts as one run.
+        withheld: The number of counted runs that it was withheld from.
+        success: The estimate for which a good run is one that was reported as a success.
+        target: The estimate for which a good run is free of the errors that the lesson is meant to prevent.
+        replay: The estimate from practice, where each task is tried with and without the lesson.
+        runs_needed: Roughly how many more runs a verdict takes. None if there is one, or if the lesson is not being
+            withheld.
+        negligible: Whether the lift is known to lie between -10 and +5 points, which retires the lesson.
+        rechecking: Whether a proven lesson is on a second trial, because its outcomes have changed.
+
+    Example:
+        >>> book = Lessonbook(":memory:", embedder=None)
+        >>> point = book.add_lesson("Ask for the receipt.", pinned=False)
+        >>> effect = book.effect(point.id)
+        >>> effect.verdict, effect.low, effect.high
+        ('unknown', -1.0, 1.0)
+    """
 
     lesson: str
     verdict: Verdict = "unknown"
     basis: Basis = "success"
-    """What the verdict rests on or, without a verdict, the first basis that has evidence."""
     success: Estimate = Field(default_factory=Estimate)
     target: Estimate | None = None
-    """On runs that are free of the lesson's target errors, so above zero is good here too."""
     replay: Estimate | None = None
     runs_needed: int | None = None
-    """Roughly how many more runs a verdict takes. None if there is one, or if the lesson is not being withheld."""
     negligible: bool = False
-    """Whether the lesson is shown to do next to nothing."""
     rechecking: bool = False
-    """Whether its runs have started to go differently, so that it is being tried afresh."""
 
     def __str__(self) -> str:
         counts = f"{self.shown:,} shown, {self.withheld:,} withheld"
         if self.basis == "replay":
             counts = f"{self.shown:,} tasks"
-        figures = f"{_MEASURES[self.basis]} {_points(self.lift, self.low, self.high)}; {counts}"
+        figures = f"{_MEASURES[self.basis]} {_format_points(self.lift, self.low, self.high)}; {counts}"
         if self.verdict == "unknown" and not (self.shown and self.withheld):
             figures = f"nothing to compare yet; {counts}"
         needs = f"; needs about {self.runs_needed:,} more runs with an outcome" if self.runs_needed else ""
@@ -65,13 +87,13 @@ class BookEffect(Record):
     low: float = -1.0
     high: float = 1.0
     runs: int = 0
-    """The runs behind the lift: they have an outcome, and a lesson could have been withheld from them."""
+    """The number of runs behind the lift: those with an outcome, from which a lesson could have been withheld."""
     prompt_tokens: int = 0
     tokens_per_run: float = 0.0
     """The mean over the runs that a lesson fitted."""
 
     def __str__(self) -> str:
-        found = f"success {_points(self.lift, self.low, self.high)} over {self.runs:,} runs"
+        found = f"success {_format_points(self.lift, self.low, self.high)} over {self.runs:,} runs"
         cost = f"{self.tokens_per_run:.0f} prompt tokens a run"
         return f"{self.verdict}: {found if self.runs else 'no run with an outcome has been in a trial'}; {cost}"
 
@@ -88,21 +110,25 @@ def effect_of(lesson: str, evidence: TrialEvidence, runs_needed: int | None = No
         target=estimates.get("target"),
         replay=estimates.get("replay"),
         runs_needed=runs_needed,
-        negligible=evidence.does_nothing,
+        negligible=evidence.is_negligible,
         rechecking=rechecking,
     )
 
 
-def part_of(entries: Sequence[ExposureRow]) -> RunContribution:
-    """A run scores what its lessons were expected to add, corrected by its surprise over the chance of its draws."""
+def run_contribution(entries: Sequence[ExposureRow]) -> RunContribution:
+    """Returns a run's contribution to the lift of the whole book.
+
+    It is a doubly robust estimate: what its lessons were expected to add, plus its residual weighted by the inverse
+    probability of its draws.
+    """
     drawn = [entry for entry in entries if entry.counted and 0 < entry.probability < 1]
     expected = correction = variance = spread = 0.0
     for entry in drawn:
-        luck, odds = entry.shown - entry.probability, entry.probability / (1 - entry.probability)
-        surprise = bool(entry.success) - entry.expected_success - entry.expected_lift * luck
+        centered_assignment, odds = entry.shown - entry.probability, entry.probability / (1 - entry.probability)
+        residual = bool(entry.success) - entry.expected_success - entry.expected_lift * centered_assignment
         expected += entry.probability * entry.expected_lift
-        correction += luck / (1 - entry.probability) * surprise
-        variance += odds * surprise**2
+        correction += centered_assignment / (1 - entry.probability) * residual
+        variance += odds * residual**2
         spread += odds
     return (
         RunContribution(expected + correction, (correction**2 + 2 * variance) / 3, spread)
@@ -111,7 +137,7 @@ def part_of(entries: Sequence[ExposureRow]) -> RunContribution:
     )
 
 
-def book_effect(sums: tuple[int, float, float, float], fitted: int, tokens: int) -> BookEffect:
+def book_effect(sums: tuple[int, float, float, float], eligible_runs: int, tokens: int) -> BookEffect:
     runs, score, variance, spread = sums
     scale = 0.1  # To the size of one lesson's scores, which the boundary is tuned for.
     tally = Tally(score * scale, runs * scale, variance * scale**2, spread * scale**2)
@@ -123,7 +149,7 @@ def book_effect(sums: tuple[int, float, float, float], fitted: int, tokens: int)
         high=high,
         runs=runs,
         prompt_tokens=tokens,
-        tokens_per_run=tokens / fitted if fitted else 0.0,
+        tokens_per_run=tokens / eligible_runs if eligible_runs else 0.0,
     )
 
 
@@ -133,5 +159,5 @@ def _estimate(evidence: TrialEvidence, basis: Basis) -> Estimate:
     return Estimate(lift=tally.lift, low=low, high=high, shown=tally.shown, withheld=tally.withheld)
 
 
-def _points(lift: float, low: float, high: float) -> str:
+def _format_points(lift: float, low: float, high: float) -> str:
     return f"{lift * 100:+.0f} points ({low * 100:+.1f} to {high * 100:+.1f})"

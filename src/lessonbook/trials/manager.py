@@ -14,20 +14,20 @@ from lessonbook.store import Store
 from lessonbook.store.trials import DrawInputs, ExposureRow, TrialStore
 from lessonbook.text.signatures import failure_keys
 from lessonbook.trials.allocation import runs_needed
-from lessonbook.trials.effects import BookEffect, Effect, book_effect, effect_of, part_of
+from lessonbook.trials.effects import BookEffect, Effect, book_effect, effect_of, run_contribution
 from lessonbook.trials.tally import paired
 from lessonbook.trials.trial import Trial
 
-_TRIED: tuple[Status, ...] = ("trial", "proven")
+_TESTED_STATUSES: tuple[Status, ...] = ("trial", "proven")
 WARMUP_RUNS = 2
 """Runs that a new lesson is shown to before its trial begins, so that whoever tries it out sees it."""
 
 
-class _Case(NamedTuple):
+class _LessonTrial(NamedTuple):
     point: LearningPoint
     trial: Trial
     counted: bool | None
-    """Whether the unit in question has an outcome that counts. None if it has no run yet."""
+    """Whether the requested unit has an outcome that counts. None if it has no run yet."""
 
 
 class Trials:
@@ -39,15 +39,18 @@ class Trials:
         self._store = store
         self._tables = TrialStore(store)
         self._holdout = holdout
-        self._rate = learning_rate
+        self._learning_rate = learning_rate
         # The probabilities given to recent units, for attempts that overlap before any of them is stored.
-        self._given: Callable[[int], dict[float, float]] = lru_cache(10_000)(lambda unit: {})
+        self._recent_probabilities: Callable[[int], dict[float, float]] = lru_cache(10_000)(lambda unit: {})
 
     def assign(
         self, scope: str, unit: str, lessons: Sequence[LearningPoint], *, always: bool = False
     ) -> tuple[list[Exposure], list[LearningPoint]]:
-        """Whether a run sees each lesson, and those that it sees, annotated. `unit` is its group, or else its id."""
-        draws = self._tables.draws(scope, [point.id for point in lessons], _key(unit))
+        """Draws each lesson for a run, and returns the exposures and the shown lessons, annotated.
+
+        `unit` is the run's group, or else its id. `always` withholds nothing.
+        """
+        draws = self._tables.draws(scope, [point.id for point in lessons], _unit_key(unit))
         exposures, seen = [], []
         for point in lessons:
             is_drawn = point.id in draws and point.status != "pinned" and self._holdout != 0 and not always
@@ -69,63 +72,63 @@ class Trials:
         if not exposures or run.origin == "imported":
             return
         # Lessons are written from practice tasks, so those say too little about other tasks to enter a trial.
-        unit = _key(run.group or run.id) if run.origin == "live" else None
+        unit = _unit_key(run.group or run.id) if run.origin == "live" else None
         seen = {exposure.lesson: exposure for exposure in exposures}
-        cases = self._open(scope, seen, unit)
-        failures = failure_keys(run.steps) if any(case.point.targets for case in cases.values()) else set()
+        loaded = self._load(scope, seen, unit)
+        failures = failure_keys(run.steps) if any(item.point.targets for item in loaded.values()) else set()
         entries = []
-        for position, exposure in enumerate(exposure for exposure in seen.values() if exposure.lesson in cases):
-            point, trial, counted = cases[exposure.lesson]
+        for position, exposure in enumerate(exposure for exposure in seen.values() if exposure.lesson in loaded):
+            point, trial, counted = loaded[exposure.lesson]
             entry = ExposureRow(seq, point.id, scope, position, exposure.version, exposure.probability, exposure.shown)
             if exposure.version >= trial.wording:
                 entry.wording, entry.unit = trial.wording, unit
             first = entry.unit is not None and counted is None
-            trial.admit(entry, failures.isdisjoint(point.targets) if first and point.targets else None)
-            trial.report(entry, _outcome(run), bool(counted), self._rate)
+            trial.add_run(entry, failures.isdisjoint(point.targets) if first and point.targets else None)
+            trial.set_outcome(entry, _outcome(run), bool(counted), self._learning_rate)
             entries.append(entry)
         self._tables.save_entries(conn, entries)
-        self._tables.save_prompt(conn, scope, seq, prompt_tokens, part_of(entries))
-        self._close(conn, scope, cases.values())
+        self._tables.save_prompt(conn, scope, seq, prompt_tokens, run_contribution(entries))
+        self._save(conn, scope, loaded.values())
 
     def revise(self, conn: sa.Connection, scope: str, seq: int, run: Experience) -> None:
         """Counts a late or changed outcome in place of the run's earlier one."""
-        every = self._tables.entries(scope, seq)
-        entries = [entry for entry in every if entry.success != _outcome(run)]
-        cases = self._open(scope, [entry.lesson for entry in entries], _key(run.group or run.id))
+        all_entries = self._tables.entries(scope, seq)
+        entries = [entry for entry in all_entries if entry.success != _outcome(run)]
+        loaded = self._load(scope, [entry.lesson for entry in entries], _unit_key(run.group or run.id))
         for entry in entries:
-            case = cases[entry.lesson]
-            case.trial.report(entry, _outcome(run), bool(case.counted), self._rate)
+            item = loaded[entry.lesson]
+            item.trial.set_outcome(entry, _outcome(run), bool(item.counted), self._learning_rate)
         self._tables.save_entries(conn, entries)
         if entries:
-            self._tables.revise_part(conn, seq, part_of(every))
-        self._close(conn, scope, cases.values())
+            self._tables.revise_contribution(conn, seq, run_contribution(all_entries))
+        self._save(conn, scope, loaded.values())
 
     def remove(self, conn: sa.Connection, scope: str, seq: int) -> None:
         """Takes out a run that is about to be forgotten or replaced."""
         entries = self._tables.entries(scope, seq)
-        cases = self._open(scope, [entry.lesson for entry in entries])
+        loaded = self._load(scope, [entry.lesson for entry in entries])
         for entry in entries:
-            cases[entry.lesson].trial.dismiss(entry, self._rate)
+            loaded[entry.lesson].trial.remove_run(entry, self._learning_rate)
         self._tables.delete_run(conn, scope, seq)
-        self._close(conn, scope, cases.values())
+        self._save(conn, scope, loaded.values())
 
     def record_replay(self, scope: str, lesson_id: str, pairs: Sequence[tuple[bool, bool]]) -> None:
-        """Takes (passed with the lesson, passed without it) for each task.
+        """Stores a paired replay, given as (passed with the lesson, passed without it) for each task.
 
         It replaces any earlier replay, since the same tasks again are no new evidence.
         """
         with self._store.write(scope) as conn:
-            case = self._case(scope, lesson_id)
-            case.trial.evidence.tallies["replay"] = paired(pairs)
-            case.trial.evidence.proofs.pop("replay", None)
-            self._close(conn, scope, [case])
+            item = self._load_one(scope, lesson_id)
+            item.trial.evidence.tallies["replay"] = paired(pairs)
+            item.trial.evidence.proofs.pop("replay", None)
+            self._save(conn, scope, [item])
 
     def nudge(self, scope: str, lesson_id: str, success: bool) -> None:
         """Counts an application that happened outside any run. It moves `effectiveness`, and no verdict."""
         with self._store.write(scope) as conn:
-            case = self._case(scope, lesson_id)
-            case.trial.nudge(bool(success), self._rate)
-            self._close(conn, scope, [case])
+            item = self._load_one(scope, lesson_id)
+            item.trial.nudge(bool(success), self._learning_rate)
+            self._save(conn, scope, [item])
 
     def exposures(self, scope: str, seq: int) -> list[Exposure]:
         return [
@@ -134,65 +137,68 @@ class Trials:
         ]
 
     def annotate(self, scope: str, points: Sequence[LearningPoint]) -> list[LearningPoint]:
-        """The points with their `effectiveness` and `applications`."""
+        """Returns the lessons with their `effectiveness` and `applications` filled in."""
         draws = self._tables.draws(scope, [point.id for point in points])
         return [_annotated(point, draws.get(point.id)) for point in points]
 
     def applications(self, scope: str) -> tuple[int, int]:
-        """How often a lesson was applied, and how often in a run that succeeded."""
+        """Returns how often lessons were applied, and how often in a run that succeeded."""
         return self._tables.applications(scope)
 
     def effect(self, scope: str, lesson_id: str) -> Effect:
-        return self._effect(self._case(scope, lesson_id))
+        return self._effect(self._load_one(scope, lesson_id))
 
     def effects(self, scope: str) -> dict[str, Effect]:
-        """By lesson id, oldest first."""
-        return {id: self._effect(case) for id, case in self._open(scope, None).items()}
+        """Returns the effects by lesson id, oldest first."""
+        return {id: self._effect(item) for id, item in self._load(scope, None).items()}
 
     def overall(self, scope: str) -> BookEffect:
         return book_effect(self._tables.book_sums(scope), *self._tables.tokens(scope))
 
     def _draw(self, scope: str, unit: str, lesson: str, draw: DrawInputs) -> tuple[float, bool]:
+        """Returns the probability and whether the lesson is shown. It hashes the unit, so processes agree."""
         key = repr((scope, unit, lesson, draw.wording)).encode()
-        luck = int.from_bytes(blake2b(key, digest_size=6).digest()) / 2**48
+        uniform = int.from_bytes(blake2b(key, digest_size=6).digest()) / 2**48
         probability = draw.earlier
         if probability is None:
-            probability = self._given(hash((scope, unit))).setdefault(luck, self._chance(draw.chance or 1.0))
-        return probability, luck < probability
+            probability = self._recent_probabilities(hash((scope, unit))).setdefault(
+                uniform, self._probability(draw.chance or 1.0)
+            )
+        return probability, uniform < probability
 
-    def _chance(self, adaptive: float) -> float:
+    def _probability(self, adaptive: float) -> float:
         return adaptive if self._holdout is None else 1 - self._holdout
 
-    def _effect(self, case: _Case) -> Effect:
-        point, trial, _ = case
-        tried = point.status in _TRIED
+    def _effect(self, item: _LessonTrial) -> Effect:
+        point, trial, _ = item
+        tried = point.status in _TESTED_STATUSES
         open_ended = tried and trial.evidence.verdict == "unknown"
-        needed = runs_needed(trial.evidence, self._chance(trial.chance)) if open_ended else None
+        needed = runs_needed(trial.evidence, self._probability(trial.probability)) if open_ended else None
         return effect_of(point.id, trial.evidence, needed, tried and trial.recheck is not None)
 
-    def _case(self, scope: str, lesson_id: str) -> _Case:
-        if case := self._open(scope, [lesson_id]).get(lesson_id):
-            return case
+    def _load_one(self, scope: str, lesson_id: str) -> _LessonTrial:
+        if item := self._load(scope, [lesson_id]).get(lesson_id):
+            return item
         raise NotFoundError(f"The scope {scope!r} has no lesson {lesson_id!r}.")
 
-    def _open(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, _Case]:
-        cases = {}
-        for id, standing in self._tables.standings(scope, ids, unit).items():
-            point = LearningPoint.model_validate_json(standing.point)
-            cases[id] = _Case(point, Trial.load(standing, point), standing.counted)
-        return cases
+    def _load(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, _LessonTrial]:
+        loaded = {}
+        for id, row in self._tables.trial_rows(scope, ids, unit).items():
+            point = LearningPoint.model_validate_json(row.point)
+            loaded[id] = _LessonTrial(point, Trial.load(row, point), row.counted)
+        return loaded
 
-    def _close(self, conn: sa.Connection, scope: str, cases: Iterable[_Case]) -> None:
+    def _save(self, conn: sa.Connection, scope: str, loaded: Iterable[_LessonTrial]) -> None:
         """Stores the trials, and gives each lesson the status that its verdict calls for."""
         rows = []
-        for point, trial, _ in cases:
-            trial.weigh()
-            if point.status in _TRIED and (status := _status(trial)) != point.status:
+        for point, trial, _ in loaded:
+            trial.update_verdict()
+            if point.status in _TESTED_STATUSES and (status := _status_for(trial)) != point.status:
                 effect = effect_of(point.id, trial.evidence)
                 reason = f"its proof no longer holds; now {effect}" if status == "trial" else str(effect)
                 changed = point.model_copy(update={"status": status})
                 self._store.lessons.save(conn, scope, changed, by="trial", reason=reason)
-            chance = trial.chance if trial.runs >= WARMUP_RUNS or trial.evidence.verdict != "unknown" else 1.0
+            chance = trial.probability if trial.runs >= WARMUP_RUNS or trial.evidence.verdict != "unknown" else 1.0
             rows.append(
                 {"scope": scope, "lesson": point.id, "wording": trial.wording, "chance": chance}
                 | {"applied": trial.applied, "succeeded": trial.succeeded, "effectiveness": trial.effectiveness}
@@ -201,8 +207,8 @@ class Trials:
         self._tables.save_trials(conn, rows)
 
 
-def _key(unit: str) -> str:
-    """A group may be a whole task, and PostgreSQL can index neither a long text nor a null character."""
+def _unit_key(unit: str) -> str:
+    """Hashes a unit that PostgreSQL could not index: a long text, such as a whole task, or a null character."""
     return unit if len(unit) <= 200 and unit.isprintable() else digest(repr(unit))
 
 
@@ -215,7 +221,7 @@ def _outcome(run: Experience) -> bool | None:
     return None if run.judged else run.success
 
 
-def _status(trial: Trial) -> Status:
-    if trial.evidence.verdict == "hurts" or trial.evidence.does_nothing:
+def _status_for(trial: Trial) -> Status:
+    if trial.evidence.verdict == "hurts" or trial.evidence.is_negligible:
         return "retired"
     return "proven" if trial.evidence.verdict == "helps" else "trial"

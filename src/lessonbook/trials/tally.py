@@ -11,13 +11,15 @@ from typing import Literal, NamedTuple
 
 Basis = Literal["success", "target", "replay"]
 
-RISK: dict[Basis, float] = {"success": 0.025, "target": 0.015, "replay": 0.01}
+ALPHA: dict[Basis, float] = {"success": 0.025, "target": 0.015, "replay": 0.01}
 """The chance of ever giving a verdict on a lesson that does nothing. Together they make 5%."""
 _MIXTURE = 0.3
 """Makes the boundary tightest at ten times this variance, which is where large effects show."""
 
 
 class Tally(NamedTuple):
+    """The sums over the runs of one comparison. `score / weight` estimates the lift."""
+
     score: float = 0.0
     weight: float = 0.0
     """The score that a lift of 1 would have given."""
@@ -56,16 +58,16 @@ class Tally(NamedTuple):
 
 
 def observe(shown: bool, probability: float, good: bool, expected: float) -> Tally:
-    """One run. `expected` may be any guess at its outcome that does not depend on its draw."""
-    luck, spread, surprise = shown - probability, probability * (1 - probability), good - expected
-    luck = luck if spread else 0.0
-    variance = (luck**2 + 2 * spread) / 3 * surprise**2
+    """Returns the tally of one run. `expected` may be any guess at its outcome that does not depend on its draw."""
+    centered_assignment, spread, residual = shown - probability, probability * (1 - probability), good - expected
+    centered_assignment = centered_assignment if spread else 0.0
+    variance = (centered_assignment**2 + 2 * spread) / 3 * residual**2
     arms = (1, 0, int(good), 0) if shown else (0, 1, 0, int(good))
-    return Tally(luck * surprise, luck**2, variance, spread, *arms)
+    return Tally(centered_assignment * residual, centered_assignment**2, variance, spread, *arms)
 
 
 def paired(pairs: Iterable[tuple[bool, bool]]) -> Tally:
-    """Tasks that were each tried with the lesson and without it."""
+    """Returns the tally of tasks that were each tried with the lesson and without it."""
     total = Tally()
     for given, without in pairs:
         gain = (given - without) / 2
@@ -74,14 +76,15 @@ def paired(pairs: Iterable[tuple[bool, bool]]) -> Tally:
 
 
 def boundary(variance: float, basis: Basis) -> float:
-    """How far chance can carry a score of this variance."""
+    """Returns the significance threshold: how far chance can carry a score of this variance."""
     if basis == "replay":
-        # A replay has a fixed size. The exact sign test is within its risk from 2.8 standard errors on.
+        # A replay has a fixed size. The exact sign test is within its alpha from 2.8 standard errors on.
         return 2.8 * sqrt(variance)
-    return sqrt((variance + _MIXTURE) * (log1p(variance / _MIXTURE) - 2 * log(RISK[basis])))
+    return sqrt((variance + _MIXTURE) * (log1p(variance / _MIXTURE) - 2 * log(ALPHA[basis])))
 
 
 def rules_out(tally: Tally, lift: float, basis: Basis) -> bool:
+    """Returns whether the test rejects the hypothesis that the true lift is `lift`."""
     if not tally.randomised:
         return False
     # Outcomes cannot differ by `lift` without varying, even if those seen so far were all alike.
@@ -91,21 +94,22 @@ def rules_out(tally: Tally, lift: float, basis: Basis) -> bool:
 
 
 def direction(tally: Tally, basis: Basis) -> int:
-    """1 if the lift is shown to be above zero, -1 if below, else 0."""
+    """Returns 1 if the lift is significantly above zero, -1 if below, and else 0."""
     return int(copysign(1, tally.score)) if rules_out(tally, 0.0, basis) else 0
 
 
 def interval(tally: Tally, basis: Basis) -> tuple[float, float]:
-    """The lifts that are not ruled out. It excludes zero exactly when `direction` is not zero."""
+    """Returns the range of lifts that are not ruled out. It excludes zero exactly when `direction` is not zero."""
     if not tally.randomised:
         return -1.0, 1.0
     lift, sign = tally.lift, direction(tally, basis)
-    low = _edge(tally, basis, lift, 0.0) if sign > 0 else _edge(tally, basis, min(lift, 0.0), -1.0)
-    high = _edge(tally, basis, lift, 0.0) if sign < 0 else _edge(tally, basis, max(lift, 0.0), 1.0)
+    low = _interval_end(tally, basis, lift, 0.0) if sign > 0 else _interval_end(tally, basis, min(lift, 0.0), -1.0)
+    high = _interval_end(tally, basis, lift, 0.0) if sign < 0 else _interval_end(tally, basis, max(lift, 0.0), 1.0)
     return low, high
 
 
-def _edge(tally: Tally, basis: Basis, inside: float, outside: float) -> float:
+def _interval_end(tally: Tally, basis: Basis, inside: float, outside: float) -> float:
+    """Bisects for the end of the interval, between a lift that is inside it and one that may be outside."""
     if not rules_out(tally, outside, basis):
         return outside
     for _ in range(14):

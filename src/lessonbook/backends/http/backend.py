@@ -38,28 +38,29 @@ from lessonbook.store import SerializedRun
 from lessonbook.text.redaction import Redactor
 from lessonbook.threads import DaemonExecutor
 
-Arguments = ParamSpec("Arguments")
+Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
-_USERS_TEXT = ("point", "fields", "result")
-_BYTES_A_SECOND = 500_000
-"""How slowly a server may take in a large run."""
-_WINDING_UP = 10.0
-"""Seconds that a reflection gets to answer once it is told to stop."""
+_REDACTED_ARGUMENTS = ("point", "fields", "result")
+"""The arguments that hold users' text, and so are redacted before they are sent."""
+_MIN_UPLOAD_BYTES_PER_S = 500_000
+"""The slowest upload rate to allow for, which extends the timeout for a large run."""
+_STOP_TIMEOUT_S = 10.0
+"""Seconds to wait for a reflection's result after asking the server to stop it."""
 
 
 def _route(
-    method: str, path: str, local: Callable[Concatenate[LocalBackend, Arguments], Result]
-) -> Callable[Concatenate["HttpBackend", Arguments], Result]:
-    """A method with the signature of the local one. The server's route takes its arguments by the same names."""
+    method: str, path: str, local: Callable[Concatenate[LocalBackend, Params], Result]
+) -> Callable[Concatenate["HttpBackend", Params], Result]:
+    """Builds a request method with the signature of `local`. The server's route uses the same argument names."""
     signature = inspect.signature(local)
     reader = functools.cache(lambda: TypeAdapter[Result](get_type_hints(local)["return"]))
 
-    def call(self: "HttpBackend", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def call(self: "HttpBackend", /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         fields = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
         if method == "GET":
             return reader().validate_python(self._server.request(method, path, fields))
-        fields |= {name: redacted(fields[name], self.redactor) for name in _USERS_TEXT if name in fields}
+        fields |= {name: redacted(fields[name], self.redactor) for name in _REDACTED_ARGUMENTS if name in fields}
         return reader().validate_python(self._post(path, fields.pop("scope"), fields))
 
     return call
@@ -98,7 +99,10 @@ class HttpBackend:
     ) -> None:
         body = b'{"run":%b,"exposures":%b,"prompt_tokens":%d}' % (run_json(serialized), to_json(exposures), tokens)
         self._post(
-            "runs", scope, body, timeout if timeout <= AGENT_TIMEOUT_S else timeout + len(body) / _BYTES_A_SECOND
+            "runs",
+            scope,
+            body,
+            timeout if timeout <= AGENT_TIMEOUT_S else timeout + len(body) / _MIN_UPLOAD_BYTES_PER_S,
         )
 
     def feedback(self, scope: str, outcome: Outcome, timeout: float) -> None:
@@ -129,11 +133,11 @@ class HttpBackend:
         deadline = math.inf
         while not wait([answer], 0.1).done:
             if stop.is_set():
-                deadline = min(deadline, time.monotonic() + _WINDING_UP)
+                deadline = min(deadline, time.monotonic() + _STOP_TIMEOUT_S)
                 if time.monotonic() > deadline:
                     raise StoreError(f"The server {self.name} did not end the reflection in time.")
                 # Repeated, since behind a load balancer another server may get it.
-                self._post("reflect/stop", scope, {"handle": fields["handle"]}, _WINDING_UP)
+                self._post("reflect/stop", scope, {"handle": fields["handle"]}, _STOP_TIMEOUT_S)
         return ReflectionResult(**answer.result())
 
     experience = _route("GET", "run", LocalBackend.experience)
@@ -170,7 +174,10 @@ class HttpBackend:
 
 
 def _refuse_server_options(settings: Settings) -> None:
-    """Turning the embedder or the background off asks for less work in this process, which does none of it."""
+    """Raises for options that only the server can set.
+
+    Turning off the embedder or the background thread is allowed, since a client uses neither.
+    """
     defaults = Settings()
     harmless = {"embedder": (None, DEFAULT_EMBEDDER), "holdout": (None, 0), "background": (True, False)}
     given = [

@@ -1,4 +1,4 @@
-"""Requests to the server, and its answers as the library's errors."""
+"""Sends requests to the server, and converts error responses to Lessonbook's errors."""
 
 import hashlib
 import math
@@ -26,17 +26,17 @@ from lessonbook.forks import on_fork
 
 DEFAULT_TIMEOUT_S = 60.0
 AGENT_TIMEOUT_S = 1.0
-"""The timeout, in seconds, of a request that an agent waits for. Such a request is not tried on a silent server."""
+"""The timeout of a request that an agent waits for. It fails at once while the server is unresponsive."""
 UNRESPONSIVE_S = 10.0
-"""Seconds for which a server counts as silent after it let a request wait in vain, unless it answers another."""
-_KINDS = {kind.__name__: kind for kind in (UsageError, NotFoundError, LogError, ModelError, StoreError)}
+"""Seconds for which a server counts as unresponsive after a slow failure, unless it answers another request."""
+_ERRORS_BY_NAME = {kind.__name__: kind for kind in (UsageError, NotFoundError, LogError, ModelError, StoreError)}
 
 
 class TooLargeError(RefusedError):
-    """The request is past the server's limit."""
+    """The request exceeds the server's size limit."""
 
 
-_BY_STATUS = {403: RefusedError, 409: RefusedError, 413: TooLargeError, 500: ServerError}
+_ERRORS_BY_STATUS = {403: RefusedError, 409: RefusedError, 413: TooLargeError, 500: ServerError}
 
 
 class ServerConnection:
@@ -51,10 +51,10 @@ class ServerConnection:
         self._token = (token or environment.variable("TOKEN") or "").strip()
         if not self._token or not self._token.isascii() or not self._token.isprintable():
             raise UsageError(f"The server {self.name} needs its token. Pass token=, or set LESSONBOOK_TOKEN.")
-        # A person may have chosen the token, so its name must be slow to test guesses against.
+        # A person may have chosen the token, so its id uses a slow hash, which resists guessing.
         self.token_id = hashlib.pbkdf2_hmac("sha256", self._token.encode(), self.name.encode(), 20_000, 6).hex()
         self._is_local = url.host in ("localhost", "127.0.0.1", "::1")
-        self._silent_until = 0.0
+        self._unresponsive_until = 0.0
         self._closed = False
         self._client: httpx2.Client | None = self._open()
         on_fork(self, in_child=ServerConnection._drop_client)
@@ -70,7 +70,7 @@ class ServerConnection:
         began = time.monotonic()
         if self._closed:
             raise ClosedError(f"The book {self.name} is closed.")
-        if timeout <= AGENT_TIMEOUT_S and began < self._silent_until:
+        if timeout <= AGENT_TIMEOUT_S and began < self._unresponsive_until:
             raise StoreError(f"The server {self.name} has not been answering.")
         # Without a scope, the server takes the token's own. A scope that is to be erased must be named.
         if query.get("scope") == DEFAULT_SCOPE and not (path == "forget" and orjson.loads(body or b"")["id"] is None):
@@ -84,12 +84,12 @@ class ServerConnection:
         except (httpx2.InvalidURL, UnicodeError) as error:
             raise UsageError(f"An id or a search cannot be sent to the server: {error}") from None
         except (httpx2.HTTPError, RuntimeError) as error:  # The latter if another thread closed the client.
-            # A refused connection costs no time, so the next run may try its luck.
+            # A refused connection costs no time, so the next run may as well try again.
             if time.monotonic() - began > AGENT_TIMEOUT_S / 2:
-                self._silent_until = time.monotonic() + UNRESPONSIVE_S
+                self._unresponsive_until = time.monotonic() + UNRESPONSIVE_S
             raise StoreError(f"Cannot reach the server {self.name}: {error}. Is `lessonbook serve` running?") from None
-        self._silent_until = 0.0
-        return self._answer(response)
+        self._unresponsive_until = 0.0
+        return self._parse(response)
 
     def close(self) -> None:
         self._closed = True
@@ -104,18 +104,18 @@ class ServerConnection:
         """A forked child must not read from its parent's sockets."""
         self._client = None
 
-    def _answer(self, response: httpx2.Response) -> Any:
-        # A proxy's own page, even with the status 200, must not pass for a receipt.
+    def _parse(self, response: httpx2.Response) -> Any:
+        # A proxy's own page, even with the status 200, must not be mistaken for our acknowledgement.
         if "lessonbook-api" in response.headers and response.is_success:
             return orjson.loads(response.content)
         raise self._error(response)
 
     def _error(self, response: httpx2.Response) -> LessonbookError:
         status = response.status_code
-        fallback = _BY_STATUS.get(status, StoreError)
+        fallback = _ERRORS_BY_STATUS.get(status, StoreError)
         if "lessonbook-api" not in response.headers or response.headers.get("content-type") != "application/json":
             return fallback(f"{self.name} answered {status} {response.reason_phrase}, and not as Lessonbook does.")
         problem = orjson.loads(response.content)
-        if kind := _KINDS.get(problem["error"]):
+        if kind := _ERRORS_BY_NAME.get(problem["error"]):
             return kind(problem["message"])
         return fallback(f"The server {self.name} answered {status}. {problem['message']}")

@@ -7,7 +7,7 @@ import orjson
 
 from lessonbook.backends.http.connection import TooLargeError
 from lessonbook.growth import RunOutline
-from lessonbook.recording.batches import import_in_batches, total
+from lessonbook.recording.batches import import_in_batches, sum_results
 from lessonbook.recording.serialize import plain_json
 from lessonbook.records import Experience, ImportResult, Outcome, Skipped
 from lessonbook.store import SerializedRun
@@ -25,7 +25,7 @@ def outcome_json(outcome: Outcome, redactor: Redactor) -> bytes:
 
 
 class Upload:
-    """One import."""
+    """One import through the server. A batch that is too large is split in half and sent again."""
 
     def __init__(self, post: Callable[[bytes], Any], redactor: Redactor) -> None:
         self._post = post
@@ -54,4 +54,4 @@ class Upload:
             if len(batch) == 1:
                 return ImportResult(skipped=[Skipped(file=f"run {orjson.loads(batch[0])['id']}", reason=str(error))])
             half = len(batch) // 2
-            return total([self._send(kind, batch[:half]), self._send(kind, batch[half:])])
+            return sum_results([self._send(kind, batch[:half]), self._send(kind, batch[half:])])

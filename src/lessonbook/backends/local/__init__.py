@@ -1,4 +1,4 @@
-"""A book in a database. `Lessonbook` is its public face."""
+"""The back end that opens the database directly."""
 
 from lessonbook.backends.local.backend import LocalBackend
 

@@ -56,7 +56,7 @@ class LocalBackend:
         self.store = Store(location)
         self.name, self.path = self.store.name, self.store.path
         try:
-            self.client = _client(settings, self.store)
+            self.client = _llm_client(settings, self.store)
         except LessonbookError:
             self.store.close()
             raise
@@ -78,7 +78,7 @@ class LocalBackend:
         from lessonbook.reflection.runner import ReflectionRunner
 
         return ReflectionRunner(
-            self.store, self.retriever, self.curator, self.client, self.ingester.report, self.settings
+            self.store, self.retriever, self.curator, self.client, self.ingester.apply_outcome, self.settings
         )
 
     def close(self, timeout: float) -> bool:
@@ -98,16 +98,16 @@ class LocalBackend:
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
         self.ingester.record(scope, serialized, exposures, tokens, timeout)
-        self.notice(scope, 1)
+        self.notify_changes(scope, 1)
 
     def feedback(self, scope: str, outcome: Outcome, timeout: float = WRITE_TIMEOUT_S) -> None:
         with self.store.write(scope, timeout):
-            is_news = self.ingester.report(scope, outcome)
-        self.notice(scope, is_news)
+            changed = self.ingester.apply_outcome(scope, outcome)
+        self.notify_changes(scope, changed)
 
     def import_runs(self, scope: str, items: Iterable[Experience | Outcome | Skipped]) -> ImportResult:
         result = self.ingester.import_runs(scope, items)
-        self.notice(scope, result.imported + result.updated)
+        self.notify_changes(scope, result.imported + result.updated)
         return result
 
     def experiences(self, scope: str, after: int) -> tuple[list[Experience], int]:
@@ -171,7 +171,7 @@ class LocalBackend:
             self.store.reflections.add(conn, scope, clean)
 
     def reflection_summaries(self, scope: str) -> list[ReflectionSummary]:
-        return self.store.reflections.figures(scope)
+        return self.store.reflections.summaries(scope)
 
     # Lessons
 
@@ -179,7 +179,7 @@ class LocalBackend:
         return self.trials.annotate(scope, self._assigner.fitting(scope, task, tools, wait=True))
 
     def add_lesson(self, scope: str, point: LearningPoint, pinned: bool, by: str) -> LearningPoint:
-        """A lesson that was learned from runs, and not pinned, still needs its three groups."""
+        """Stores a lesson. One that was learned from runs, and is not pinned, still needs `MIN_GROUPS` groups."""
         own = pinned or point.origin == "person"
         fields = redacted(point, self.redactor) | {"status": "pinned" if pinned else "pending", "approved": own}
         draft = LearningPoint.model_validate(fields)
@@ -188,10 +188,10 @@ class LocalBackend:
         return self.trials.annotate(scope, [stored])[0] if stored else draft
 
     def lessons(self, scope: str) -> list[LearningPoint]:
-        return self._as_seen_here(scope, self.store.lessons.all(scope))
+        return self._with_effective_status(scope, self.store.lessons.all(scope))
 
     def lesson(self, scope: str, id: str) -> LearningPoint:
-        return self._as_seen_here(scope, [self.store.lessons.get(scope, id)])[0]
+        return self._with_effective_status(scope, [self.store.lessons.get(scope, id)])[0]
 
     def history(self, scope: str, id: str) -> list[Change]:
         return self.store.lessons.history(scope, self.store.lessons.get(scope, id).id)
@@ -221,16 +221,16 @@ class LocalBackend:
 
     def applications(self, scope: str) -> tuple[int, int]:
         applied, successful = self.trials.applications(scope)
-        more, more_successful = self._noted_applications(scope)
+        more, more_successful = self._applications_outside_runs(scope)
         return applied + more, successful + more_successful
 
     def note_application(self, scope: str, success: bool) -> None:
         with self.store.write(scope) as conn:
-            applied, successful = self._noted_applications(scope)
+            applied, successful = self._applications_outside_runs(scope)
             self.store.scopes.save_state(conn, scope, "applications", b"%d %d" % (applied + 1, successful + success))
 
-    def _as_seen_here(self, scope: str, points: list[LearningPoint]) -> list[LearningPoint]:
-        """Under review, a lesson that a process without review put on trial is still waiting for a person."""
+    def _with_effective_status(self, scope: str, points: list[LearningPoint]) -> list[LearningPoint]:
+        """Annotates lessons. With `review` on, one that another process made live without approval is pending."""
         return [
             point.model_copy(update={"status": "pending"})
             if self.settings.review and point.status in LIVE and not point.approved
@@ -238,16 +238,17 @@ class LocalBackend:
             for point in self.trials.annotate(scope, points)
         ]
 
-    def _noted_applications(self, scope: str) -> tuple[int, int]:
+    def _applications_outside_runs(self, scope: str) -> tuple[int, int]:
         applied, successful = (self.store.scopes.state(scope, "applications") or b"0 0").split()
         return int(applied), int(successful)
 
-    def notice(self, scope: str, changes: int) -> None:
+    def notify_changes(self, scope: str, changes: int) -> None:
+        """Tells the background thread of new runs or outcomes, so that it can reflect when enough have arrived."""
         if self._background and changes:
-            self._background.notice(scope, changes)
+            self._background.notify_changes(scope, changes)
 
 
-def _client(settings: Settings, store: Store) -> "Client | None":
+def _llm_client(settings: Settings, store: Store) -> "Client | None":
     if settings.llm is None:
         return None
     from lessonbook.llm import DAILY_TOKENS, Client

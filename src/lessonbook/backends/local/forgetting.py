@@ -22,12 +22,12 @@ def forget_scope(store: Store, scope: str) -> int:
 
 def forget_run(store: Store, trials: Trials, scope: str, id: str) -> int:
     with store.write(scope) as conn:
-        named = store.runs.named(scope, id)
-        if not named:
+        ids = store.runs.with_aliases(scope, id)
+        if not ids:
             raise NotFoundError(f"The scope {scope!r} has no run {id!r}.")
         conclusions.erase(store, conn, scope)
         store.scopes.note_forgetting(conn, scope)
-        for seq, name in named.items():
+        for seq, name in ids.items():
             lessons = store.lessons.supported_by(seq)
             task = _task(store, scope, name)
             trials.remove(conn, scope, seq)
@@ -36,13 +36,13 @@ def forget_run(store: Store, trials: Trials, scope: str, id: str) -> int:
             store.runs.delete(conn, seq)
             store.reflections.erase_citing(conn, scope, name)
             for lesson in lessons:
-                _withdraw(store, conn, scope, store.lessons.get(scope, lesson), name, task)
+                _remove_evidence(store, conn, scope, store.lessons.get(scope, lesson), name, task)
     store.scrub()
-    return len(named)
+    return len(ids)
 
 
 def _task(store: Store, scope: str, id: str) -> str:
-    """Empty for a run that is trimmed or damaged."""
+    """Returns the run's task, or "" if the run is trimmed or damaged."""
     try:
         stored = store.runs.find(scope, id)
     except StoreError:
@@ -54,21 +54,22 @@ def _comes_from(task: str, example: str) -> bool:
     return all(part in task for part in sentences(example))
 
 
-def _withdraw(store: Store, conn: sa.Connection, scope: str, point: LearningPoint, id: str, task: str) -> None:
-    """Takes a run out of a lesson's evidence, and erases a lesson that cannot stand without it."""
+def _remove_evidence(store: Store, conn: sa.Connection, scope: str, point: LearningPoint, id: str, task: str) -> None:
+    """Removes a run from a lesson's evidence, and erases the lesson if it quotes the run or has too little left."""
     groups = store.lessons.count_groups(scope, point.id)
-    needs = 1 if point.origin == "practice" else MIN_GROUPS
+    min_groups = 1 if point.origin == "practice" else MIN_GROUPS
     is_quoted = point.origin == "practice" and bool(task) and task[:40] in point.lesson
-    if is_quoted or (groups < needs and not point.approved and point.origin != "person"):
+    if is_quoted or (groups < min_groups and not point.approved and point.origin != "person"):
         store.lessons.erase(conn, scope, point.id)
         store.reflections.erase_citing(conn, scope, point.id)
         return
-    # A masked example cannot be traced to its run, so it goes, and a later reflection picks another.
+    # An anonymized worked example cannot be traced to its run, so it is dropped, and a later reflection picks another.
     from_another = point.origin == "person" or (
         point.origin == "practice" and point.worked and point.worked.task != task
     )
     examples = [example for example in point.examples if not _comes_from(task, example)]
-    if not task and point.origin != "person":  # With its task unknown, what no other run accounts for may be its.
+    if not task and point.origin != "person":
+        # The forgotten task is unknown, so keep only the examples that another cited run accounts for.
         others = {_task(store, scope, cited) for cited in point.evidence}
         examples = [example for example in examples if any(_comes_from(other, example) for other in others)]
     fields = {

@@ -8,15 +8,15 @@ from itertools import islice
 from lessonbook.reflection.counting.stored_counts import update_counts
 from lessonbook.settings import Retention
 from lessonbook.store import Store
-from lessonbook.store.retention import drop_bodies, whole_runs
+from lessonbook.store.retention import drop_bodies, untrimmed_runs
 
-BATCH = 500
+BATCH_RUNS = 500
 
 
 def trim(store: Store, scope: str, retention: Retention) -> int:
     """Returns the number of runs whose content was dropped."""
-    surplus, count = _surplus(store, scope, retention), 0
-    while batch := list(islice(surplus, BATCH)):
+    to_trim, count = _runs_to_trim(store, scope, retention), 0
+    while batch := list(islice(to_trim, BATCH_RUNS)):
         with store.write(scope) as conn:
             drop_bodies(conn, batch)
         count += len(batch)
@@ -24,13 +24,14 @@ def trim(store: Store, scope: str, retention: Retention) -> int:
     return count
 
 
-def _surplus(store: Store, scope: str, retention: Retention) -> Iterator[int]:
+def _runs_to_trim(store: Store, scope: str, retention: Retention) -> Iterator[int]:
+    """Yields the numbers of the runs beyond the retention limits that have been counted and that no lesson cites."""
     counts, _ = update_counts(store, scope, threading.Event())
     # A lesson holds the tasks of the runs that it cites, and forgetting one of those needs the run.
     cited = {id for point in store.lessons.all(scope) for id in point.evidence}
     oldest = float("-inf") if retention.older_than is None else time.time() - retention.older_than.total_seconds()
-    room = float("inf") if retention.max_megabytes is None else retention.max_megabytes * 2**20
-    for run in whole_runs(store, scope):
-        room -= run.size if run.timestamp >= oldest else 0
-        if (run.timestamp < oldest or room < 0) and run.id not in cited and run.change <= counts.cursor:
+    bytes_left = float("inf") if retention.max_megabytes is None else retention.max_megabytes * 2**20
+    for run in untrimmed_runs(store, scope):
+        bytes_left -= run.size if run.timestamp >= oldest else 0
+        if (run.timestamp < oldest or bytes_left < 0) and run.id not in cited and run.change <= counts.cursor:
             yield run.seq

@@ -1,4 +1,4 @@
-"""The base of the JSON objects that routes take. An unknown key is an error, so a misspelled one loses nothing."""
+"""The base class of request bodies. An unknown key is an error, so a misspelled one is not silently dropped."""
 
 from typing import Any
 
@@ -14,6 +14,6 @@ class Body(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _storable(cls, sent: Any) -> Any:
-        """JavaScript cuts text inside an emoji, which leaves half a character that no database takes."""
+    def _replace_surrogates(cls, sent: Any) -> Any:
+        """Replaces lone surrogates, which JavaScript leaves when it cuts an emoji and which no database takes."""
         return orjson.loads(plain_json(sent))

@@ -17,29 +17,31 @@ from lessonbook.trials import BookEffect, Effect
 router = APIRouter(tags=["lessons"])
 
 
-class Signed(Body):
-    by: str | None = Field(None, description="Who did it, for the server's own token. Any other signs with its name.")
+class AuthoredBody(Body):
+    by: str | None = Field(
+        None, description="The author to record. Only the server's own token may set it; any other uses its name."
+    )
 
     def author(self, caller: Principal) -> str:
         return self.by if self.by and caller is OWNER else caller.name
 
 
-class NewLesson(Signed):
+class NewLesson(AuthoredBody):
     point: LearningPoint
     pinned: bool = Field(True, description="A pinned lesson is never withheld or retired. Any other goes on trial.")
 
 
-class ReviewRequest(Signed):
+class ReviewRequest(AuthoredBody):
     id: str
     decision: Decision
 
 
-class EditRequest(Signed):
+class EditRequest(AuthoredBody):
     id: str
     fields: dict[Literal["lesson", "context"], str]
 
 
-class RollBack(Signed):
+class RollBack(AuthoredBody):
     to: Moment
 
 
@@ -53,7 +55,7 @@ class Nudge(Application):
 
 @router.get("/lessons")
 def list_lessons(backend: Local, caller: Caller, scope: Scope) -> list[LearningPoint]:
-    """All of them, oldest first. An agent's token gets those that a run could be shown."""
+    """Lists the lessons, oldest first. An agent's token gets only those that a run could be shown."""
     return as_seen_by(caller, [point for point in backend.lessons(scope) if _may_see(caller, backend, point)])
 
 
@@ -72,8 +74,8 @@ def add_lesson(body: NewLesson, backend: Local, caller: Caller, scope: Scope) ->
     if body.pinned:
         require_admin(caller, "pin a lesson, but may propose one with pinned set to false")
     draft = LearningPoint(origin="agent", **body.point.model_dump(include={"lesson", "context", "category", "tools"}))
-    # Offering it to a lesson that says the same would let the agent change that one. The first look may have to load
-    # an index and a model, for which no writer should wait.
+    # Merging it into a duplicate would let the agent change that lesson. The first search is outside the transaction,
+    # since it may have to load an index and a model, for which no writer should wait.
     if (point := backend.retriever.find_duplicate(scope, draft)) is None:
         with backend.store.write(scope):
             point = backend.retriever.find_duplicate(scope, draft) or backend.add_lesson(
@@ -84,7 +86,7 @@ def add_lesson(body: NewLesson, backend: Local, caller: Caller, scope: Scope) ->
 
 @router.get("/lesson/history")
 def get_history(id: str, backend: Local, _: Admin, scope: Scope) -> list[Change]:
-    """Every version of a lesson, oldest first, with who made it and when."""
+    """Lists every version of a lesson, oldest first, with who made it and when."""
     return backend.history(scope, id)
 
 
@@ -102,13 +104,13 @@ def edit_lesson(body: EditRequest, backend: Local, caller: Admin, scope: Scope) 
 
 @router.post("/lessons/roll-back")
 def roll_back(body: RollBack, backend: Local, caller: Admin, scope: Scope) -> list[LearningPoint]:
-    """Returns the lessons to their wording and status at that time, and gives those that changed."""
+    """Resets the lessons to their wording and status at that time, and returns those that changed."""
     return backend.roll_back(scope, body.to, body.author(caller))
 
 
 @router.get("/lesson/effect")
 def get_effect(id: str, backend: Local, scope: Scope) -> Effect:
-    """What the lesson's trial has shown so far."""
+    """Returns what the lesson's trial has shown so far."""
     return backend.effect(scope, id)
 
 
@@ -119,7 +121,7 @@ def list_effects(backend: Local, scope: Scope) -> dict[str, Effect]:
 
 @router.get("/effects/overall")
 def get_overall_effect(backend: Local, scope: Scope) -> BookEffect:
-    """The lift of all lessons together, and what they cost in prompt tokens."""
+    """Returns the lift in success from all lessons together, and their cost in prompt tokens."""
     return backend.overall_effect(scope)
 
 
@@ -131,7 +133,7 @@ def nudge_lesson(body: Nudge, backend: Local, scope: Scope) -> None:
 
 @router.get("/applications")
 def count_applications(backend: Local, scope: Scope) -> tuple[int, int]:
-    """How often lessons were applied, and how often with success."""
+    """Returns how often lessons were applied, and how often with success."""
     return backend.applications(scope)
 
 

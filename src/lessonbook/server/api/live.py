@@ -37,14 +37,14 @@ from lessonbook.server.executor import LOCK_TIMEOUT_S, AgentExecutor
 from lessonbook.store import SerializedRun
 
 router = APIRouter(tags=["agents"])
-_SMALL = 50_000
-"""Bytes of a request that take less time to clean than to hand to a thread."""
+_MAX_INLINE_BYTES = 50_000
+"""A smaller request is serialized on the event loop, which is faster than handing it to a thread."""
 
 
 @router.post("/runs/start")
 async def start_run(body: Start, request: Request, scope: Scope) -> Started:
-    """Gives the lessons for a task. Nothing is stored until the finish."""
-    backend, executor, caller = _parties(request)
+    """Returns the lessons for a task, and a ticket for the finish. Nothing is stored until then."""
+    backend, executor, caller = _dependencies(request)
     return await executor.recall(scope, lambda: _start(body, backend, caller, scope))
 
 
@@ -74,8 +74,8 @@ def _start(body: Start, backend: LocalBackend, caller: Caller, scope: str) -> St
 
 @router.post("/runs/hint")
 def hint_for_step(body: FailedStep, backend: Local, caller: Caller) -> Hint:
-    """Gives the lesson for a step that has just failed in a known way. The step still belongs in the finish."""
-    ticket = _read(body.ticket, caller)
+    """Returns the lesson for a step that has just failed in a known way. Send the step with the finish too."""
+    ticket = _decode_ticket(body.ticket, caller)
     step, unit = with_detected_error(body.step), ticket.group or ticket.id
     hint = delivery.hint(backend, ticket.scope, step, unit=unit, exposures=ticket.exposures, always=ticket.always)
     return Hint(prompt=hint)
@@ -84,21 +84,21 @@ def hint_for_step(body: FailedStep, backend: Local, caller: Caller) -> Hint:
 @router.post("/runs/finish")
 async def finish_run(body: Finish, request: Request) -> Receipt:
     """Stores the run, in the scope of its start. Sending it again changes nothing."""
-    backend, executor, caller = _parties(request)
-    ticket = _read(body.ticket, caller)
-    serialized = await _prepared(request, lambda: serialize_run(_finished(body, ticket), backend.redactor))
+    backend, executor, caller = _dependencies(request)
+    ticket = _decode_ticket(body.ticket, caller)
+    serialized = await _serialize(request, lambda: serialize_run(_to_experience(body, ticket), backend.redactor))
     runs, id = backend.store.runs, serialized.run.id
 
     def store() -> None:
-        # A repeat has a longer duration, so it is known by its start.
-        if not runs.heads(ticket.scope, [id]) or runs.get(ticket.scope, id).run.timestamp != ticket.began:
+        # A repeated finish has a longer duration, and so another fingerprint. It is recognised by its start time.
+        if not runs.fingerprints(ticket.scope, [id]) or runs.get(ticket.scope, id).run.timestamp != ticket.began:
             backend.ingester.record(ticket.scope, serialized, ticket.exposures, ticket.prompt_tokens, LOCK_TIMEOUT_S)
 
     await executor.write(ticket.scope, store)
     return Receipt(id=id)
 
 
-def _finished(body: Finish, ticket: Ticket) -> Experience:
+def _to_experience(body: Finish, ticket: Ticket) -> Experience:
     fields = {name: value for name, value in body if name != "ticket"} | {
         "steps": [with_detected_error(step) for step in body.steps],
         "success": False if body.success is None and body.error is not None else body.success,
@@ -111,7 +111,7 @@ def _finished(body: Finish, ticket: Ticket) -> Experience:
 
 @router.post("/feedback")
 def give_feedback(body: Feedback, backend: Local, scope: Scope) -> Receipt:
-    """A late or revised outcome. A note is something to learn from."""
+    """Reports or revises a run's outcome. Reflection learns from a note."""
     if body.success is None and body.score is None and body.note is None:
         raise UsageError("Feedback needs at least one of success, score and note.")
     backend.feedback(scope, body)
@@ -120,14 +120,14 @@ def give_feedback(body: Feedback, backend: Local, scope: Scope) -> Receipt:
 
 @router.post("/recall")
 def recall(body: RecallRequest, backend: Local, caller: Caller, scope: Scope) -> list[LearningPoint]:
-    """The lessons that fit a task, best first, outside any trial."""
+    """Returns the lessons that fit a task, best first, outside any trial."""
     return as_seen_by(caller, delivery.recall(backend, scope, body.task, body.tools))
 
 
 @router.post("/briefings")
 async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope) -> Assignment:
-    """The draw behind a start or a hint, for client libraries that keep the run themselves."""
-    backend, executor, caller = _parties(request)
+    """Draws the lessons for a task or a failed step, for client libraries that track the run themselves."""
+    backend, executor, caller = _dependencies(request)
 
     def draw() -> Assignment:
         if body.failure is not None:
@@ -141,27 +141,27 @@ async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope
 @router.post("/runs")
 async def record_run(body: WholeRun, request: Request, scope: Scope) -> Receipt:
     """Stores a whole run that had no start. Sending it again with the same id changes nothing."""
-    backend, executor, caller = _parties(request)
+    backend, executor, caller = _dependencies(request)
     if body.run.origin == "practice":
         require_admin(caller, "store a practice run, whose task may be quoted to others")
-    serialized = await _prepared(request, lambda: serialize_run(with_detected_errors(body.run), backend.redactor))
+    serialized = await _serialize(request, lambda: serialize_run(with_detected_errors(body.run), backend.redactor))
     await executor.write(
         scope, lambda: backend.ingester.record(scope, serialized, body.exposures, body.prompt_tokens, LOCK_TIMEOUT_S)
     )
     return Receipt(id=serialized.run.id)
 
 
-def _parties(request: Request) -> tuple[LocalBackend, AgentExecutor, Caller]:
-    """The busiest routes fetch these themselves, since each of FastAPI's dependencies takes its time."""
+def _dependencies(request: Request) -> tuple[LocalBackend, AgentExecutor, Caller]:
+    """Returns what the busiest routes need, without the overhead of FastAPI's dependency injection."""
     return request.app.state.backend, request.app.state.executor, request.state.caller
 
 
-async def _prepared(request: Request, work: Callable[[], SerializedRun]) -> SerializedRun:
-    return work() if len(await request.body()) < _SMALL else await run_in_threadpool(work)
+async def _serialize(request: Request, work: Callable[[], SerializedRun]) -> SerializedRun:
+    return work() if len(await request.body()) < _MAX_INLINE_BYTES else await run_in_threadpool(work)
 
 
-def _read(text: str, caller: Caller) -> Ticket:
-    """A ticket needs no signature: it holds only what its bearer could also send to POST /runs."""
+def _decode_ticket(text: str, caller: Caller) -> Ticket:
+    """Decodes a ticket. It needs no signature, as it holds only what its bearer could also send to POST /runs."""
     try:
         ticket = Ticket.model_validate(orjson.loads(base64.urlsafe_b64decode(text)))
     except ValueError:

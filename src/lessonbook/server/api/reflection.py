@@ -43,7 +43,7 @@ class Kept(Body):
 
 @router.post("/reflect")
 def reflect(request: Request, book: Book, _: Admin, scope: Scope, body: Reflect | None = None) -> ReflectionResult:
-    """With no subject, reflects on the scope's runs and stores the lessons. With one, stores no lesson."""
+    """Reflects on the scope's runs and stores the lessons or, given a subject, analyses that and stores none."""
     body = body or Reflect()
     stop = request.app.state.reflections[scope, body.handle] = threading.Event()
     cancelled.set(stop)
@@ -63,7 +63,7 @@ async def stop_reflection(body: Stop, request: Request, _: Admin, scope: Scope) 
 def list_reflections(
     backend: Local, _: Admin, scope: Scope, limit: Count = defaults.REFLECTIONS_LISTED
 ) -> list[ReflectionResult]:
-    """The latest results, newest first."""
+    """Lists the latest results, newest first."""
     return backend.reflections(scope, limit)
 
 
@@ -75,5 +75,5 @@ def keep_reflection(body: Kept, backend: Local, _: Admin, scope: Scope) -> None:
 
 @router.get("/reflections/figures")
 def list_figures(backend: Local, scope: Scope) -> list[ReflectionSummary]:
-    """The type, time, score, number of lessons and seconds of every reflection."""
+    """Lists the type, time, score, number of lessons and duration in seconds of every reflection."""
     return backend.reflection_summaries(scope)

@@ -50,7 +50,7 @@ def list_runs(
     failed: bool = False,
     search: str = "",
 ) -> list[RunSummary]:
-    """The newest runs in brief."""
+    """Lists summaries of runs, newest first."""
     return backend.runs(scope, limit, offset, failed, search)
 
 
@@ -61,19 +61,19 @@ def get_run(id: str, backend: Local, _: Admin, scope: Scope) -> Experience:
 
 @router.get("/run/step-count")
 def count_steps(id: str, backend: Local, scope: Scope) -> int:
-    """Tells an agent, which may read no run, whether the book has one and how much of it."""
+    """Returns the number of steps in a stored run. An agent's token may ask this, but not read the run."""
     return backend.step_count(scope, id)
 
 
 @router.get("/run/exposures")
 def get_exposures(id: str, backend: Local, _: Admin, scope: Scope) -> list[Exposure]:
-    """The lesson versions that fitted a run, and whether it saw each."""
+    """Lists the lesson versions that were eligible for a run, and whether each was shown."""
     return backend.exposures(scope, id)
 
 
 @router.get("/export")
 def export_runs(backend: Local, _: Admin, scope: Scope, after: Count = 0) -> Page:
-    """Whole runs, oldest first, a page at a time."""
+    """Returns a page of full runs, oldest first."""
     runs, cursor = backend.experiences(scope, after)
     return Page(runs=runs, after=cursor)
 

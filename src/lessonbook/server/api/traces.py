@@ -22,7 +22,7 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 @router.post("/traces", openapi_extra={"requestBody": {"required": True, "content": {PROTOBUF: {}, JSON: {}}}})
 async def export_traces(request: Request, scope: Scope) -> Response:
-    """Takes spans by OTLP/HTTP. A trace becomes a run when its root span arrives, or after a minute without news."""
+    """Takes spans by OTLP/HTTP. A trace becomes a run when its root span arrives, or a minute after its last span."""
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type not in (PROTOBUF, JSON):
         raise HTTPException(415, f"Send traces with the content type {PROTOBUF} or {JSON}.")

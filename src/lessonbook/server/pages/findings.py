@@ -12,9 +12,9 @@ from lessonbook.store.trials import TrialStore
 
 router = APIRouter(route_class=PageRoute)
 
-REFLECTION_SECONDS = 50
+REFLECTION_TIMEOUT_S = 50
 """Proxies commonly give up on an answer after a minute. The next reflection takes up what is left."""
-DAYS = 30
+SPEND_DAYS = 30
 
 
 @router.get("/")
@@ -38,7 +38,7 @@ def evaluation_page(page: Page) -> Response:
 @router.post("/failures")
 @router.post("/evaluation")
 def reflect_from_page(page: Page) -> Response:
-    page.book.reflect(scope=page.scope, timeout=REFLECTION_SECONDS)
+    page.book.reflect(scope=page.scope, timeout=REFLECTION_TIMEOUT_S)
     return page.back("reflect")
 
 
@@ -46,8 +46,8 @@ def reflect_from_page(page: Page) -> Response:
 def spend_page(page: Page) -> Response:
     daily = None
     if page.caller.limited_to is None:  # The days count every scope's tokens.
-        days = [(now() - timedelta(days=ago)).date().isoformat() for ago in reversed(range(DAYS))]
-        daily = dict.fromkeys(days, 0) | page.views.spend(days[0])
+        days = [(now() - timedelta(days=ago)).date().isoformat() for ago in reversed(range(SPEND_DAYS))]
+        daily = dict.fromkeys(days, 0) | page.queries.spend(days[0])
     fitted, added = TrialStore(page.backend.store).tokens(page.scope)
     reflections = page.book.reflections(limit=PAGE_SIZE, scope=page.scope)
     return page.render(

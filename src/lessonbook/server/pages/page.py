@@ -17,7 +17,7 @@ from lessonbook.errors import LessonbookError
 from lessonbook.records import LearningPoint, digest
 from lessonbook.report.html.templating import STYLE, environment
 from lessonbook.server.access import Admin
-from lessonbook.server.problems import explain
+from lessonbook.server.problems import error_response
 from lessonbook.store.queries import Queries
 
 PAGE_SIZE = 25
@@ -27,17 +27,17 @@ Text = Annotated[str, Query(max_length=2000, pattern=r"^[^\x00]*$")]  # PostgreS
 
 
 class PageContext:
-    """One request for a page. `page` is its number, in a list that has several."""
+    """The caller, scope and paging of one dashboard request. `page` is the page number within a long list."""
 
     def __init__(self, request: Request, caller: Admin, page: Annotated[int, Query(ge=1, le=10**7)] = 1) -> None:
         self.request, self.caller = request, caller
         self.scope: str = request.state.scope
         self.book: Lessonbook = request.app.state.book
         self.backend: LocalBackend = request.app.state.backend
-        self.views = Queries(self.backend.store)
+        self.queries = Queries(self.backend.store)
         self.number = page
         self.offset = (page - 1) * PAGE_SIZE
-        self.limit = PAGE_SIZE + 1  # The one more tells whether there is a next page, without counting.
+        self.limit = PAGE_SIZE + 1  # The extra row shows whether there is a next page, without counting.
 
     def window(self, items: Sequence[Any]) -> Sequence[Any]:
         return items[self.offset : self.offset + self.limit]
@@ -47,7 +47,7 @@ class PageContext:
         return _render(self.request, template, 200, shared | values)
 
     def back(self, done: str) -> Response:
-        """Returns to the page that a form was posted from, which then says what was done."""
+        """Redirects to the page that a form was posted from, which then says what was done."""
         return RedirectResponse(_here(self.request, done=done), 303)
 
     def go(self, path: str, **query: str) -> Response:
@@ -63,24 +63,24 @@ class PageRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def handle_or_explain(request: Request) -> Response:
+        async def handle_with_error_page(request: Request) -> Response:
             try:
                 return await handle(request)
             except (LessonbookError, HTTPException, RequestValidationError) as error:
-                problem = explain(error)
+                problem = error_response(error)
                 values = orjson.loads(problem.body) | {"status": problem.status_code}
                 return _render(request, "problem.html", problem.status_code, values)
 
-        return handle_or_explain
+        return handle_with_error_page
 
 
 def wording_digest(point: LearningPoint) -> str:
-    """What a form sends back, to prove which words its sender saw."""
+    """Returns the hash that a form sends back, to show which wording its user saw."""
     return digest(repr((point.lesson, point.context)))
 
 
 def _link(path: str, /, **query: object) -> str:
-    """Ids go in the query, since a browser would rewrite a path that has one such as "a/../b"."""
+    """Builds a URL. Ids go in the query, since a browser would rewrite a path with an id such as "a/../b"."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given)}".removesuffix("?")
 
@@ -94,7 +94,7 @@ def _render(request: Request, template: str, status: int, values: dict[str, Any]
     html = page.render(
         values,
         scope=scope,
-        visitor=request.state.caller,
+        principal=request.state.caller,
         done=request.query_params.get("done"),
         style_url=_STYLE_URL,
         wording_digest=wording_digest,

@@ -20,7 +20,7 @@ def run_page(page: Page, id: Text) -> Response:
     exposures = [
         (exposure, point)
         for exposure in page.backend.exposures(page.scope, id)
-        if (point := page.views.version(page.scope, exposure.lesson, exposure.version))
+        if (point := page.queries.version(page.scope, exposure.lesson, exposure.version))
     ]
     events = _events(run)
     errors = [
@@ -32,6 +32,6 @@ def run_page(page: Page, id: Text) -> Response:
 
 
 def _events(run: Experience) -> list[tuple[int, Step | Turn]]:
-    """Steps and what was said between them, in order, each with the number of steps so far."""
+    """Returns the steps and the messages between them, in order, each with the number of steps so far."""
     events: list[tuple[int, Step | Turn]] = [*enumerate(run.steps, 1), *((turn.after, turn) for turn in run.turns)]
     return sorted(events, key=lambda event: event[0])

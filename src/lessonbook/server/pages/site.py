@@ -17,4 +17,4 @@ async def style_sheet() -> Response:
 @router.get("/scopes")
 def scopes_page(page: Page, q: Text = "") -> Response:
     names = [name for name in visible_scopes(page.caller, page.book) if q.strip().casefold() in name.casefold()]
-    return page.render("scopes.html", rows=list(page.views.sizes(page.window(names)).items()), q=q)
+    return page.render("scopes.html", rows=list(page.queries.sizes(page.window(names)).items()), q=q)
