@@ -36,6 +36,14 @@ def test_any_server_takes_the_finish_and_takes_it_once(server, location):
     assert [each.lesson for each in server.book.exposures("7", scope="a/b ?")] == [point.id]
 
 
+def test_a_finish_may_reuse_the_id_of_a_trimmed_run(server):
+    post(server, "runs", {"run": {"id": "7", "input": "An old task"}})
+    assert server.book.trim(max_megabytes=0) == 1
+    started = post(server, "runs/start", {"task": "A new task", "id": "7"})
+    post(server, "runs/finish", {"ticket": started["ticket"]})
+    assert server.book.experience("7").task == "A new task"
+
+
 def test_a_failed_step_gets_its_lesson(server):
     failed = {"tool": "refund", "error": "order is not loaded"}
     for number in range(8):
@@ -98,12 +106,12 @@ def test_an_empty_id_erases_nothing(server):
 
 def test_no_writer_waits_while_a_proposal_loads_the_index(server, monkeypatch):
     retriever, loading, stored = server.book.backend.retriever, threading.Event(), threading.Event()
-    twin = retriever.find_duplicate
+    find_duplicate = retriever.find_duplicate
 
     def slow_at_first(*arguments):
         loading.set()
         assert stored.wait(20)
-        return twin(*arguments)
+        return find_duplicate(*arguments)
 
     monkeypatch.setattr(retriever, "find_duplicate", slow_at_first)
     proposal = {"json": {"point": {"lesson": "Be brief."}, "pinned": False}}

@@ -91,7 +91,8 @@ async def finish_run(body: Finish, request: Request) -> Receipt:
 
     def store() -> None:
         # A repeated finish has a longer duration, and so another fingerprint. It is recognised by its start time.
-        if not runs.fingerprints(ticket.scope, [id]) or runs.get(ticket.scope, id).run.timestamp != ticket.began:
+        stored = runs.find(ticket.scope, id) if runs.fingerprints(ticket.scope, [id]) else None
+        if stored is None or stored.run.timestamp != ticket.began:
             backend.ingester.record(ticket.scope, serialized, ticket.exposures, ticket.prompt_tokens, LOCK_TIMEOUT_S)
 
     await executor.write(ticket.scope, store)
