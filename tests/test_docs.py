@@ -1,5 +1,8 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The examples in the manual and in docstrings run, and the manual's links lead somewhere."""
 
+import doctest
+import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -7,8 +10,13 @@ from pathlib import Path
 
 import pytest
 
+import lessonbook
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+PUBLIC = {name: getattr(lessonbook, name) for name in lessonbook.__all__}
 
 
 def code_of(page):
@@ -21,6 +29,22 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert "Lessonbook could not" not in done.stderr
+
+
+@pytest.mark.parametrize("module", sorted({value.__module__ for value in PUBLIC.values()}))
+def test_the_examples_in_docstrings_run_with_public_names_alone(module, caplog):
+    failed, attempted = doctest.testmod(importlib.import_module(module), globs=PUBLIC)
+    assert attempted and not failed
+    assert "Lessonbook could not" not in caplog.text
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_has_a_docstring_that_covers_its_options_or_fields(name):
+    value = PUBLIC[name]
+    assert value.__doc__
+    described = set(re.findall(r"^ +(\w+): ", value.__doc__, re.M))
+    expected = inspect.signature(value).parameters if name == "Lessonbook" else getattr(value, "model_fields", ())
+    assert set(expected) <= described
 
 
 def test_every_link_leads_to_a_file_and_every_page_is_linked():

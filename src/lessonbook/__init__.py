@@ -1,4 +1,8 @@
-"""Lessonbook makes any LLM agent learn from its own runs, and measures whether each lesson helps."""
+"""Lessonbook makes any LLM agent learn from its own runs, and measures whether each lesson helps.
+
+Start with `Lessonbook`, which stores an agent's runs and the lessons learned from them, or wrap a callable in
+`SelfReflectiveAgent`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

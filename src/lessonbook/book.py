@@ -1,4 +1,4 @@
-"""`Lessonbook`, the class that users hold."""
+"""`Lessonbook`, the main class of the public API."""
 
 import getpass
 import os
@@ -31,7 +31,7 @@ from lessonbook.records import (
     as_text,
 )
 from lessonbook.run import Run
-from lessonbook.settings import Arguments, Retention, Settings, checked_scope
+from lessonbook.settings import MethodArguments, Retention, Settings, checked_scope
 from lessonbook.threads import asyncify, cancelled
 from lessonbook.trials import BookEffect, Effect
 
@@ -44,7 +44,59 @@ AnySubject = Iterable[Experience] | Experience | PerformanceMetrics | Evaluation
 
 
 class Lessonbook:
-    """The runs of an agent, and the lessons learned from them. docs/library.md describes each option."""
+    """Stores an agent's runs, learns lessons from them, and measures whether each lesson helps.
+
+    Most methods take `scope`, the name of an agent or tenant. Nothing passes between scopes, and ids are unique within
+    one. Each blocking method has an async version with an `a` in front, such as `areflect`. A book may be shared by
+    threads and processes, and survives `fork`.
+
+    Methods raise `UsageError` for a bad argument, and `StoreError` if the database or server fails. Those that change a
+    lesson take `by`, the author to note in its history, which defaults to the system's user name.
+
+    Args:
+        location: A SQLite file, ":memory:", a postgresql:// URL, or the http(s):// URL of a Lessonbook server. A server
+            decides how to learn, so its clients may set only `token`, `redact` and `holdout=0`.
+        llm: The model that explains failures which raise no tool error: a pydantic-ai model, or a name such as
+            "openai:gpt-4o-mini". Without one, reflection only counts.
+        embedder: The model that matches lessons to tasks: a name or folder, a function from a list of texts to an
+            array, or None to match by words alone.
+        background: Whether to reflect automatically, in a thread.
+        review: Whether to show only lessons that a person has written or approved.
+        holdout: The share of runs from which a lesson is withheld for its trial. None adapts it to the evidence, and 0
+            always shows lessons and so proves nothing.
+        token: The token for a server. Defaults to the environment variable LESSONBOOK_TOKEN.
+        redact: Regular expressions for secrets to remove before storing, in addition to the built-in ones.
+        llm_url: The base URL of a server with OpenAI's chat API, which serves the model named by `llm`.
+        llm_context: The number of tokens that a prompt to `llm` and its reply must fit in. At least 4,000.
+        daily_tokens: The cap on `llm` tokens per UTC day, shared by all scopes and processes. None means 500,000.
+        judge: Whether `llm` judges the runs that have no reported outcome.
+        reflection_interval: How often to reflect on anything new, however little. Seconds or a `timedelta`.
+        min_experiences: The number of new runs and outcomes that triggers a background reflection.
+        learning_threshold: The confidence, from 0 to 1, that a learned lesson needs to be stored.
+        relevance_threshold: The relevance to a task, from 0 to 1, that a lesson needs to be recalled.
+        max_lessons: The maximum number of lessons in a run's prompt.
+        prompt_tokens: The token budget for the lessons in a run's prompt.
+        learning_rate: How fast a lesson's `effectiveness` follows outcomes, from 0 to 1.
+
+    Raises:
+        UsageError: An option is invalid.
+        StoreError: The database cannot be opened.
+        MissingExtraError: The location or the model needs an optional dependency.
+
+    Example:
+        >>> from lessonbook import Lessonbook
+        >>> with Lessonbook(":memory:", embedder=None) as book:
+        ...     for order in (1432, 2871, 3905):
+        ...         with book.run(f"Refund order {order}") as run:
+        ...             # Your agent goes here, with run.prompt appended to its instructions.
+        ...             _ = run.step("refund", {"order": order}, error="order is not loaded")
+        ...             _ = run.step("load_order", {"order": order}, result={"total": 20})
+        ...             _ = run.step("refund", {"order": order}, result="refunded")
+        ...             run.finish("Refunded.", success=True)
+        ...     result = book.reflect()
+        ...     print([lesson.status for lesson in book.recall("Refund order 77")])
+        ['trial']
+    """
 
     def __init__(
         self,
@@ -75,11 +127,15 @@ class Lessonbook:
         self.settings = Settings(**options)
         self.backend: Backend = open_backend(os.fspath(location), self.settings, token)
         self.recorder = Recorder(self.backend)
-        self._stops: set[threading.Event] = set()
+        self._stop_events: set[threading.Event] = set()
 
     def close(self, timeout: float = defaults.CLOSE_TIMEOUT_S) -> None:
-        """Ends background work within the timeout. What it had not finished is taken up by the next reflection."""
-        for stop in list(self._stops):
+        """Stops background work and closes the book. The next reflection resumes any unfinished work.
+
+        Args:
+            timeout: Seconds to wait. A background reflection gets half of them to finish, and is then interrupted.
+        """
+        for stop in list(self._stop_events):
             stop.set()
         self.recorder.close(timeout)
 
@@ -97,7 +153,7 @@ class Lessonbook:
 
     @property
     def faults(self) -> dict[str, int]:
-        """How often recording, recall or background reflection failed in this process, by what failed."""
+        """The errors in this process that were logged rather than raised, counted by the action that failed."""
         return self.backend.faults.counts()
 
     # Runs
@@ -112,7 +168,23 @@ class Lessonbook:
         context: Mapping[str, Any] | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> Run:
-        """A run to use in a `with` or `async with` block. `group` ties attempts at one task together."""
+        """Starts a run, for use in a `with` or `async with` block. It is stored when the block ends.
+
+        Args:
+            task: What the agent was asked to do. Anything but text is matched to lessons as JSON.
+            id: The run's id, for later `feedback`. By default one is generated. If it is taken, the earlier run is kept
+                as "id~…".
+            group: Ties attempts at one task together. Without it, runs with the same task text form a group.
+            tools: The agent's tools, as names, functions or schemas. Lessons about other tools are left out.
+            context: Any other data to store with the run.
+
+        Example:
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> with book.run("Refund order 7", id="T-7") as run:
+            ...     run.finish("Refunded.", success=True)
+            >>> book.experience("T-7").output
+            'Refunded.'
+        """
         return Run(self.recorder, task, scope=checked_scope(scope), id=id, group=group, tools=tools, context=context)
 
     def feedback(
@@ -124,7 +196,28 @@ class Lessonbook:
         note: str | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> None:
-        """A late or revised outcome. A note is something to learn from."""
+        """Reports or revises a run's outcome, at any time and from any process.
+
+        If the database or server is unavailable, the outcome waits in the outbox and is delivered later.
+
+        Args:
+            id: The run's id.
+            success: Whether the run did its task.
+            score: A rating of the run, on any scale.
+            note: A comment on the run, which reflection learns from.
+
+        Raises:
+            UsageError: None of `success`, `score` and `note` is given.
+            NotFoundError: The scope has no such run.
+
+        Example:
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> with book.run("Refund order 7", id="T-7") as run:
+            ...     run.finish("Refunded.")
+            >>> book.feedback("T-7", success=False, note="Ask before you refund.")
+            >>> book.experience("T-7").success
+            False
+        """
         outcome = Outcome(id=str(id), success=snapshot(success), score=snapshot(score), note=note)
         if success is None and score is None and note is None:
             raise UsageError("Feedback needs at least one of success, score and note.")
@@ -140,28 +233,51 @@ class Lessonbook:
         messages_field: str | None = None,
         progress: Callable[[int, int | None], None] | None = None,
     ) -> ImportResult:
-        """Imports what is new in files, folders or "-" for standard input. `progress` gets bytes done and in all."""
+        """Imports runs from agent logs, detecting the format. Importing again adds only what is new or has grown.
+
+        Each `*_field` is a name or a dotted path, needed only when the log uses an unusual name.
+
+        Args:
+            *paths: Files, folders, or "-" for standard input.
+            id_field: The field that holds a run's id.
+            group_field: The field that ties attempts at one task together.
+            outcome_field: The field that says whether a run succeeded.
+            messages_field: The field that holds a run's messages.
+            progress: Called with the bytes read so far, and the total bytes or None if that is unknown.
+
+        Raises:
+            LogError: A path cannot be read, or holds no run. Runs from the other paths are kept.
+        """
         from lessonbook.formats import Fields, read_logs
 
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise UsageError("Give import_logs one or more paths, each as its own argument.")
         fields = Fields(id=id_field, group=group_field, outcome=outcome_field, messages=messages_field)
-        return self._current().import_runs(checked_scope(scope), read_logs(paths, fields, progress, self.backend.path))
+        return self._flushed_backend().import_runs(
+            checked_scope(scope), read_logs(paths, fields, progress, self.backend.path)
+        )
 
     def add_experiences(self, experiences: Iterable[Experience], *, scope: str = DEFAULT_SCOPE) -> ImportResult:
-        """Stores runs that happened elsewhere, as an import does."""
-        runs = (run.model_copy(update={"origin": "imported"}) for run in _runs(experiences))
-        return self._current().import_runs(checked_scope(scope), runs)
+        """Stores runs that happened elsewhere. Like imported runs, they are learned from but enter no trial.
+
+        Example:
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> book.add_experiences([Experience(id="T-7", input="Refund order 7", success=True)]).imported
+            1
+        """
+        runs = (run.model_copy(update={"origin": "imported"}) for run in _as_experiences(experiences))
+        return self._flushed_backend().import_runs(checked_scope(scope), runs)
 
     def experiences(self, *, scope: str = DEFAULT_SCOPE) -> Iterator[Experience]:
-        """Every run, oldest first."""
-        page, cursor = self._current().experiences(checked_scope(scope), 0)
+        """Yields every run, oldest first."""
+        page, cursor = self._flushed_backend().experiences(checked_scope(scope), 0)
         while page:
             yield from page
             page, cursor = self.backend.experiences(scope, cursor)
 
     async def aexperiences(self, *, scope: str = DEFAULT_SCOPE) -> AsyncIterator[Experience]:
-        next_page = asyncify((await asyncify(self._current)()).experiences)
+        """Yields every run, oldest first, without blocking the event loop."""
+        next_page = asyncify((await asyncify(self._flushed_backend)()).experiences)
         page, cursor = await next_page(checked_scope(scope), 0)
         while page:
             for run in page:
@@ -169,11 +285,16 @@ class Lessonbook:
             page, cursor = await next_page(scope, cursor)
 
     def experience(self, id: str | int, *, scope: str = DEFAULT_SCOPE) -> Experience:
-        return self._current().experience(checked_scope(scope), storable_id(id))
+        """Returns one run. Raises `NotFoundError` if it does not exist or has been trimmed."""
+        return self._flushed_backend().experience(checked_scope(scope), storable_id(id))
 
     def exposures(self, id: str | int, *, scope: str = DEFAULT_SCOPE) -> list[Exposure]:
-        """The lesson versions that fitted a run, and whether it saw each."""
-        return self._current().exposures(checked_scope(scope), storable_id(id))
+        """Returns the lesson versions that were eligible for a run, and whether each was shown.
+
+        Raises:
+            NotFoundError: The scope has no such run.
+        """
+        return self._flushed_backend().exposures(checked_scope(scope), storable_id(id))
 
     def runs(
         self,
@@ -184,19 +305,44 @@ class Lessonbook:
         search: str = "",
         scope: str = DEFAULT_SCOPE,
     ) -> list[RunSummary]:
-        """The newest runs in brief. `search` looks at ids and at the beginning of tasks."""
-        page = Arguments(limit=limit, offset=offset, search=search)
-        return self._current().runs(checked_scope(scope), max(0, page.limit), max(0, page.offset), failed, page.search)
+        """Returns summaries of runs, newest first.
+
+        Args:
+            limit: The maximum number to return.
+            offset: The number to skip.
+            failed: Whether to list only failed runs.
+            search: A run's id, or text to find in the first 200 characters of its task.
+        """
+        page = MethodArguments(limit=limit, offset=offset, search=search)
+        return self._flushed_backend().runs(
+            checked_scope(scope), max(0, page.limit), max(0, page.offset), failed, page.search
+        )
 
     def scopes(self) -> list[str]:
-        return self._current().scopes()
+        """Returns the names of the book's scopes, sorted."""
+        return self._flushed_backend().scopes()
 
     def forget(self, id: str | int | None = None, *, scope: str | None = None) -> int:
-        """Erases a scope, or with `id` one run and what was derived from it. Returns the number of runs erased."""
+        """Erases one run and what was derived from it, or a whole scope.
+
+        A learned lesson that is left with fewer than three supporting groups is erased too, unless a person approved
+        it.
+
+        Args:
+            id: The run to erase. Without it, all of `scope` is erased.
+            scope: The run's scope, or the scope to erase.
+
+        Returns:
+            The number of runs erased.
+
+        Raises:
+            UsageError: Neither argument is given.
+            NotFoundError: The scope has no such run.
+        """
         if id is None and scope is None:
             raise UsageError("Say what to forget: a run's id, or scope= to erase a whole scope.")
         scope, id = checked_scope(DEFAULT_SCOPE if scope is None else scope), None if id is None else storable_id(id)
-        backend = self._current()
+        backend = self._flushed_backend()
         self.recorder.outbox.discard(scope, id)
         return backend.forget(scope, id)
 
@@ -207,13 +353,24 @@ class Lessonbook:
         max_megabytes: float | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> int:
-        """Drops the content of old runs that no lesson cites, and returns their number. All counts stay."""
+        """Drops the content of old runs that no lesson cites. Counts, lessons and trials are unaffected.
+
+        Args:
+            older_than: Trim the runs that are older than this.
+            max_megabytes: Keep the newest runs up to this size, and trim the rest.
+
+        Returns:
+            The number of runs trimmed.
+
+        Raises:
+            UsageError: Neither limit is given.
+        """
         if older_than is None and max_megabytes is None:
             raise UsageError("Say what to keep: older_than, max_megabytes or both.")
         if not isinstance(older_than, timedelta | None):  # A bare number could be meant as seconds or as days.
             raise UsageError("older_than must be a timedelta, such as timedelta(days=30).")
         retention = Retention(older_than=older_than, max_megabytes=max_megabytes)
-        return self._current().trim(checked_scope(scope), retention)
+        return self._flushed_backend().trim(checked_scope(scope), retention)
 
     # Reflection
 
@@ -227,20 +384,36 @@ class Lessonbook:
         keep: bool = True,
         scope: str = DEFAULT_SCOPE,
     ) -> ReflectionResult:
-        """With no subject, reflects on the scope's runs and stores the lessons. With one, stores no lesson.
+        """Finds patterns in the scope's runs and stores the lessons, or analyses a subject without storing any.
 
-        A dry run stores nothing, and calls no model. After `timeout` seconds, what was found so far is returned.
-        `keep=False` leaves a reflection on a subject out of the history.
+        Args:
+            subject: Runs, metrics, an evaluation or free text to analyse instead of the stored runs.
+            type: The question that the reflection focuses on.
+            dry_run: Store nothing and call no model. With an `llm`, `metadata["llm"]` has the planned prompts.
+            timeout: Seconds after which to return what has been found so far.
+            keep: Whether a reflection on a subject is added to `reflections()`.
+
+        Returns:
+            The findings. If the `llm` fails, the counted findings are still returned, and `metadata["llm"]["errors"]`
+                says why.
+
+        Example:
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> result = book.reflect(PerformanceMetrics(success_rate=0.4, total_executions=100))
+            >>> bool(result.evaluation.weaknesses)
+            True
         """
         kind = ReflectionResult(type=type).type
-        with self._stop(Arguments(timeout=timeout).timeout) as stop:
-            return self._current().reflect(checked_scope(scope), _subject(subject), kind, dry_run, keep, stop)
+        with self._stop_event(MethodArguments(timeout=timeout).timeout) as stop:
+            return self._flushed_backend().reflect(
+                checked_scope(scope), _as_subject(subject), kind, dry_run, keep, stop
+            )
 
     def reflections(
         self, *, limit: int = defaults.REFLECTIONS_LISTED, scope: str = DEFAULT_SCOPE
     ) -> list[ReflectionResult]:
-        """The latest results, newest first."""
-        return self.backend.reflections(checked_scope(scope), max(0, Arguments(limit=limit).limit))
+        """Returns the results of the latest `limit` reflections, newest first."""
+        return self.backend.reflections(checked_scope(scope), max(0, MethodArguments(limit=limit).limit))
 
     def practice(
         self,
@@ -252,7 +425,18 @@ class Lessonbook:
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> "PracticeResult":
-        """Learns offline. `agent(run)` does `run.task` and calls `run.finish`."""
+        """Learns offline: retries failed tasks with advice, writes lessons, and checks them by replaying tasks.
+
+        Args:
+            agent: Called with each `Run`. It does `run.task`, and reports the outcome with `run.finish`.
+            tasks: The tasks to practise.
+            attempts: The maximum number of attempts at each task.
+            budget: The maximum number of agent runs in all, or None for no limit.
+            progress: Called with a `lessonbook.practice.Progress` after each run.
+
+        Raises:
+            UsageError: The agent is async, which needs `apractice`, or the book is on a server.
+        """
         from lessonbook.practice.driver import practice
 
         return practice(
@@ -269,6 +453,7 @@ class Lessonbook:
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> "PracticeResult":
+        """Like `practice`, for an agent that may be async."""
         from lessonbook.practice.driver import apractice
 
         scope = checked_scope(scope)
@@ -281,48 +466,69 @@ class Lessonbook:
     def recall(
         self, task: Any, *, tools: Collection[Any] | None = None, scope: str = DEFAULT_SCOPE
     ) -> list[LearningPoint]:
-        """The lessons that fit a task, best first, outside any trial."""
+        """Returns the lessons that fit a task, best first. Nothing is withheld, and no trial counts the call.
+
+        Args:
+            task: The task, as given to `run`.
+            tools: The agent's tools. Lessons about other tools are left out.
+        """
         return delivery.recall(self.backend, checked_scope(scope), task, tools)
 
     def add_lesson(
         self, point: LearningPoint | str, *, pinned: bool = True, by: str | None = None, scope: str = DEFAULT_SCOPE
     ) -> LearningPoint:
-        """Stores a person's lesson. A pinned one is never withheld or retired; any other goes on trial."""
+        """Stores your own lesson and returns it as stored. A duplicate is merged into the existing lesson.
+
+        Args:
+            point: The lesson, or just its text.
+            pinned: A pinned lesson is never withheld or automatically retired. Any other goes on trial.
+
+        Example:
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> book.add_lesson(LearningPoint(lesson="Ask for the receipt.", context="refund an order")).status
+            'pinned'
+            >>> [point.lesson for point in book.recall("refund an order")]
+            ['Ask for the receipt.']
+        """
         if not isinstance(point, LearningPoint):
             point = LearningPoint(lesson=point)
-        return self.backend.add_lesson(checked_scope(scope), point, pinned, _who(by))
+        return self.backend.add_lesson(checked_scope(scope), point, pinned, _author(by))
 
     def lessons(self, *, scope: str = DEFAULT_SCOPE) -> list[LearningPoint]:
-        """All of them, oldest first."""
+        """Returns the lessons of every status, oldest first."""
         return self.backend.lessons(checked_scope(scope))
 
     def lesson(self, id: str, *, scope: str = DEFAULT_SCOPE) -> LearningPoint:
+        """Returns one lesson. Like every method that takes a lesson's id, raises `NotFoundError` if there is none."""
         return self.backend.lesson(checked_scope(scope), storable_id(id))
 
     def history(self, id: str, *, scope: str = DEFAULT_SCOPE) -> list[Change]:
-        """Every version of a lesson, oldest first."""
+        """Returns every version of a lesson, oldest first, with who made it, when and why."""
         return self.backend.history(checked_scope(scope), storable_id(id))
 
     def approve(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        """Puts a pending lesson on trial."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "approve", _who(by))
+        """Approves a lesson and returns it. A pending one goes on trial."""
+        return self.backend.decide(checked_scope(scope), storable_id(id), "approve", _author(by))
 
     def reject(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        """Retires a pending lesson, so that it is not proposed again."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "reject", _who(by))
+        """Retires a pending lesson, so that it is not proposed again, and returns it."""
+        return self.backend.decide(checked_scope(scope), storable_id(id), "reject", _author(by))
 
     def pin(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.backend.decide(checked_scope(scope), storable_id(id), "pin", _who(by))
+        """Pins a lesson, so that it is never withheld or automatically retired, and returns it."""
+        return self.backend.decide(checked_scope(scope), storable_id(id), "pin", _author(by))
 
     def unpin(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.backend.decide(checked_scope(scope), storable_id(id), "unpin", _who(by))
+        """Puts a pinned lesson on trial and returns it. Raises `UsageError` if it is not pinned."""
+        return self.backend.decide(checked_scope(scope), storable_id(id), "unpin", _author(by))
 
     def retire(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        return self.backend.decide(checked_scope(scope), storable_id(id), "retire", _who(by))
+        """Retires a lesson, so that it is neither shown nor learned again, and returns it."""
+        return self.backend.decide(checked_scope(scope), storable_id(id), "retire", _author(by))
 
     def restore(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        """Puts a retired lesson on a fresh trial."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "restore", _who(by))
+        """Puts a retired lesson on a fresh trial, and returns it."""
+        return self.backend.decide(checked_scope(scope), storable_id(id), "restore", _author(by))
 
     def edit(
         self,
@@ -333,26 +539,39 @@ class Lessonbook:
         by: str | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> LearningPoint:
-        """Changes a lesson's text or context. New text starts its trial afresh."""
+        """Changes a lesson, and returns the new version.
+
+        Args:
+            id: The lesson's id.
+            lesson: The new text, which restarts the lesson's trial. None keeps the text.
+            context: A new description of the tasks that it is for. None keeps the old one.
+        """
         fields = {name: value for name, value in (("lesson", lesson), ("context", context)) if value is not None}
-        return self.backend.edit(checked_scope(scope), storable_id(id), fields, _who(by))
+        return self.backend.edit(checked_scope(scope), storable_id(id), fields, _author(by))
 
     def roll_back(self, to: datetime, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> list[LearningPoint]:
-        """Returns the lessons to their wording and status at that time, and gives those that changed."""
-        return self.backend.roll_back(checked_scope(scope), Arguments(to=to).to, _who(by))
+        """Resets every lesson to its wording and status at the time `to`, and retires those added since.
+
+        Each change is stored as a new version, so a rollback can itself be rolled back.
+
+        Returns:
+            The lessons that changed.
+        """
+        return self.backend.roll_back(checked_scope(scope), MethodArguments(to=to).to, _author(by))
 
     # Trials
 
     def effect(self, id: str, *, scope: str = DEFAULT_SCOPE) -> Effect:
-        """What the lesson's trial has shown so far. It may be read at any time, and as often as you like."""
-        return self._current().effect(checked_scope(scope), storable_id(id))
+        """Returns what a lesson's trial has shown so far. The result is valid however often you look."""
+        return self._flushed_backend().effect(checked_scope(scope), storable_id(id))
 
     def effects(self, *, scope: str = DEFAULT_SCOPE) -> dict[str, Effect]:
-        return self._current().effects(checked_scope(scope))
+        """Returns the effect of every lesson, by lesson id."""
+        return self._flushed_backend().effects(checked_scope(scope))
 
     def overall_effect(self, *, scope: str = DEFAULT_SCOPE) -> BookEffect:
-        """The lift of all lessons together, and what they cost in prompt tokens."""
-        return self._current().overall_effect(checked_scope(scope))
+        """Returns the lift in success from all lessons together, and their cost in prompt tokens."""
+        return self._flushed_backend().overall_effect(checked_scope(scope))
 
     aclose, afeedback, aforget, atrim = asyncify(close), asyncify(feedback), asyncify(forget), asyncify(trim)
     aimport_logs, aadd_experiences = asyncify(import_logs), asyncify(add_experiences)
@@ -373,37 +592,37 @@ class Lessonbook:
     aretire, arestore, aedit, aroll_back = asyncify(retire), asyncify(restore), asyncify(edit), asyncify(roll_back)
     aeffect, aeffects, aoverall_effect = asyncify(effect), asyncify(effects), asyncify(overall_effect)
 
-    def _current(self) -> Backend:
-        """The engine, once it has the runs that were waiting in the outbox."""
+    def _flushed_backend(self) -> Backend:
+        """Delivers the runs that wait in the outbox, so that reads see them, and returns the back end."""
         self.recorder.flush()
         return self.backend
 
     @contextmanager
-    def _stop(self, timeout: float | None) -> Iterator[threading.Event]:
-        """An event that is set by the timeout, by closing the book, or by cancelling an async caller."""
+    def _stop_event(self, timeout: float | None) -> Iterator[threading.Event]:
+        """Yields an event that is set by the timeout, by closing the book, or by cancelling an async caller."""
         stop = cancelled.get() or threading.Event()
         timer = threading.Timer(min(timeout or 0, threading.TIMEOUT_MAX), stop.set)
-        self._stops.add(stop)
+        self._stop_events.add(stop)
         if timeout is not None:
             timer.start()
         try:
             yield stop
         finally:
-            self._stops.discard(stop)
+            self._stop_events.discard(stop)
             timer.cancel()
             if timeout is not None:
                 timer.join()
 
 
-def _subject(subject: AnySubject | None) -> Subject | None:
+def _as_subject(subject: AnySubject | None) -> Subject | None:
     if subject is None or isinstance(subject, PerformanceMetrics | Evaluation | str):
         return subject
     if isinstance(subject, Mapping) or not isinstance(subject, Iterable):
         return as_text(snapshot(subject))
-    return list(_runs([subject] if isinstance(subject, Experience) else subject))
+    return list(_as_experiences([subject] if isinstance(subject, Experience) else subject))
 
 
-def _runs(items: Iterable[object]) -> Iterator[Experience]:
+def _as_experiences(items: Iterable[object]) -> Iterator[Experience]:
     if isinstance(items, str | Mapping | Experience) or not isinstance(items, Iterable):
         raise UsageError(f"Expected a list of Experience records, and got a {type(items).__name__}.")
     for item in items:
@@ -412,7 +631,7 @@ def _runs(items: Iterable[object]) -> Iterator[Experience]:
         yield with_detected_errors(item if isinstance(item, Experience) else Experience.from_dict(item))
 
 
-def _who(by: str | None) -> str:
+def _author(by: str | None) -> str:
     try:
         return by or getpass.getuser()
     except (KeyError, OSError):  # Containers often run as a user that has no name.

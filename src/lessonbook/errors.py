@@ -2,35 +2,44 @@
 
 
 class LessonbookError(Exception):
-    """The base of every error raised."""
+    """The base class of every error that Lessonbook raises.
+
+    Example:
+        >>> from lessonbook import Lessonbook, LessonbookError
+        >>> try:
+        ...     Lessonbook(":memory:", embedder=None).experience("T-7")
+        ... except LessonbookError as error:
+        ...     print(type(error).__name__)
+        NotFoundError
+    """
 
 
 class UsageError(LessonbookError, ValueError):
-    """An argument or option is wrong."""
+    """An argument or option is invalid, so retrying cannot help. It is also a `ValueError`."""
 
 
 class NotFoundError(LessonbookError, LookupError):
-    """The scope holds no such run or lesson."""
+    """The run, lesson, scope or token does not exist, or the run was trimmed. It is also a `LookupError`."""
 
 
 class LogError(LessonbookError):
-    """A log cannot be read, or holds no run."""
+    """A log or dump cannot be read, or holds no run."""
 
 
 class StoreError(LessonbookError):
-    """The database cannot be opened, read or written."""
+    """The database or server cannot be opened, read or written."""
 
 
 class RefusedError(StoreError):
-    """The book works, but will not do this: the token does not allow it, it is too large, or its run is damaged."""
+    """The book is available but rejects this request: it is not permitted, is too large, or its run is damaged."""
 
 
 class ServerError(StoreError):
-    """The server broke on this request. It may break on no other."""
+    """The server had an internal error on this request. Other requests may still succeed."""
 
 
 class ClosedError(StoreError):
-    """The book has been closed, so that trying again is of no use."""
+    """The book has been closed, so retrying cannot help."""
 
 
 class ModelError(LessonbookError):
@@ -38,7 +47,7 @@ class ModelError(LessonbookError):
 
 
 class MissingExtraError(LessonbookError, ImportError):
-    """A feature needs an optional dependency."""
+    """A feature needs an optional dependency, which the message names. It is also an `ImportError`."""
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f'{feature} needs the "{extra}" extra. In a checkout of Lessonbook: pip install ".[{extra}]"')

@@ -1,4 +1,4 @@
-"""One run of an agent, from its briefing to the book. Nothing here raises into the host agent."""
+"""`Run`: one run of an agent, from recalling its lessons to storing it. Nothing here raises into the host agent."""
 
 import asyncio
 import threading
@@ -22,13 +22,36 @@ active: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
 
 
 def current_run() -> "Run | None":
-    """The run whose `with` block this thread or task is in."""
+    """Returns the run whose `with` block this thread or async task is in, or None."""
     run = active.get()
     return run if run and run.experience is None else None
 
 
 class Run:
-    """Made by `Lessonbook.run`. It is stored when its `with` block ends, or when `end` is called."""
+    """One run of an agent: it supplies the lessons and records what the agent does. Create it with `Lessonbook.run`.
+
+    The run is stored when its `with` or `async with` block ends, or when `end` is called. An exception in the block
+    marks it as failed, and propagates. Recording and recall never raise: their errors are logged to the "lessonbook"
+    logger and counted in `Lessonbook.faults`.
+
+    Attributes:
+        id: The id to pass to `Lessonbook.feedback`.
+        task: The task, as it was given.
+        instructions: Set it to the agent's system prompt, which helps an LLM to find the cause of a failure.
+        steps: The tool calls recorded so far.
+        experience: The record of the run once it has ended, and None until then.
+
+    Example:
+        >>> from lessonbook import Lessonbook
+        >>> book = Lessonbook(":memory:", embedder=None)
+        >>> with book.run("Refund order 7") as run:
+        ...     run.instructions = "You are a support agent."
+        ...     system_prompt = run.instructions + run.prompt
+        ...     hint = run.step("refund", {"order": 7}, result="refunded")
+        ...     run.finish("Refunded.", success=True)
+        >>> run.experience.success, len(run.experience.steps)
+        (True, 1)
+    """
 
     def __init__(
         self,
@@ -51,25 +74,24 @@ class Run:
         self.tools = tools
         self.context = context
         self.instructions = ""
-        """The agent's system prompt, which helps an LLM to find the cause of a failure."""
         self.steps: list[Step] = []
         self.experience: Experience | None = None
-        """The record, once the run has ended."""
         self.abandon: Callable[[], None] | None = None
-        """Set on a run that no `with` block will end. It stores the run as far as it got."""
+        """Set by an adapter on a run that has no `with` block. Closing the book calls it to store the partial run."""
         self._tokens: int | None = None
         self._origin = origin
         self._lock = threading.Lock()
         self._turns: list[Turn] = []
-        self._ending: dict[str, Any] = {}
+        self._final_fields: dict[str, Any] = {}
         self._notes: list[str] = []
-        self._began, self._clock = now(), time.perf_counter()
+        self._started_at, self._start_counter = now(), time.perf_counter()
         self._assignment = assignment
         self._has_fixed_lessons = assignment is not None
         recorder.track(scope, self.id, self)
 
     @property
     def lessons(self) -> list[LearningPoint]:
+        """The lessons that this run is shown. Those that a trial withholds are left out."""
         return self._assign().lessons
 
     @property
@@ -79,6 +101,7 @@ class Run:
 
     @property
     def examples(self) -> list[Example]:
+        """The worked examples of the lessons that this run is shown."""
         return self._assign().examples
 
     @property
@@ -92,7 +115,23 @@ class Run:
             self._tokens = None if used is None else _token_count(used)
 
     def step(self, tool: str, arguments: Any = None, result: Any = None, error: object = None) -> str:
-        """Records a tool call. If it failed in a known way, returns the lesson for that as text; else ""."""
+        """Records a tool call.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments. Values are copied as JSON, and other objects as their `str`.
+            result: What the tool returned. An exception, or a result that marks itself as an error, is a failure.
+            error: A message or an exception if the call failed, or True if `result` is the error message.
+
+        Returns:
+            If the call failed in a known way, the lesson for that failure, to append to the tool's reply. Otherwise "".
+
+        Example:
+            >>> with Lessonbook(":memory:", embedder=None) as book, book.run("Refund order 7") as run:
+            ...     hint = run.step("refund", {"order": 7}, error=KeyError(7))
+            >>> run.steps[0].error
+            'KeyError: 7'
+        """
         with self.guard("record a step"):
             step = to_step(tool, arguments, result, error)
             self.steps.append(step)
@@ -100,7 +139,7 @@ class Run:
         return ""
 
     def hint(self, step: Step) -> str:
-        """The lesson for a step that failed in a known way, as text; else ""."""
+        """Returns the lesson for a step that failed in a known way, or "". It does not record the step."""
         if step.error is not None and not self._has_fixed_lessons:
             with self.guard("recall a hint"):
                 exposures = self._assign().exposures
@@ -108,29 +147,40 @@ class Run:
         return ""
 
     def say(self, role: Literal["user", "assistant"], text: str) -> None:
-        """Records a turn of the conversation that follows the task."""
+        """Records a message that the user or the assistant sent after the task was given."""
         with self.guard("record a turn"):
             self._turns.append(Turn(role=role, text=as_text(snapshot(text)), after=len(self.steps)))
 
     def finish(self, output: Any = None, *, success: bool | None = None, score: float | None = None) -> None:
-        """Gives the run's answer and, if it is known by now, its outcome."""
+        """Records the run's answer and, if it is known by now, its outcome.
+
+        Args:
+            output: The agent's answer.
+            success: Whether the run did its task. It stays unknown until this or `Lessonbook.feedback` reports it.
+            score: A rating of the run, on any scale.
+        """
         with self.guard("record an outcome"):
             if output is not None:  # An adapter may have recorded the answer already.
-                self._ending["output"] = snapshot(output)
+                self._final_fields["output"] = snapshot(output)
             outcome = Outcome(id=self.id, success=snapshot(success), score=snapshot(score))
             if not self.report(outcome) and (success is not None or score is not None):
                 self.recorder.feedback(self.scope, outcome)
 
     def report(self, outcome: Outcome) -> bool:
-        """Takes an outcome, unless the run has been stored by now."""
+        """Applies an outcome to a run that is still open. Returns False, and does nothing, if it has ended."""
         with self._lock:
             if self.experience is None:
-                self._ending |= outcome.model_dump(include={"success", "score"}, exclude_none=True)
+                self._final_fields |= outcome.model_dump(include={"success", "score"}, exclude_none=True)
                 self._notes += [outcome.note] if outcome.note else []
             return self.experience is None
 
     def end(self, error: BaseException | None = None) -> None:
-        """Stores the run, once. An exception makes it a failure, unless it only cancels or interrupts the run."""
+        """Stores the run. A `with` block calls this for you, and further calls do nothing.
+
+        Args:
+            error: The exception that ended the run. It marks the run as failed, unless it is a cancellation or an
+                interrupt.
+        """
         with self._lock, self.guard("record a run"):
             if self.experience is None:
                 self.experience = self._as_experience(error)
@@ -139,11 +189,11 @@ class Run:
 
     def __enter__(self) -> Self:
         self._assign()
-        self._outer = active.set(self)
+        self._context_token = active.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._leave()
+        self._deactivate()
         self.end(error)
 
     async def __aenter__(self) -> Self:
@@ -151,13 +201,13 @@ class Run:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._leave()
+        self._deactivate()
         await shielded(self.end, error)
 
     def _as_experience(self, error: BaseException | None) -> Experience:
         if error is not None:
-            self._ending["error"] = describe(error)
-            self._ending |= {"success": False} if isinstance(error, Exception) else {}
+            self._final_fields["error"] = describe(error)
+            self._final_fields |= {"success": False} if isinstance(error, Exception) else {}
         return Experience(
             id=self.id,
             input=snapshot(self.task),
@@ -168,15 +218,15 @@ class Run:
             turns=self._turns,
             notes=self._notes,
             tokens=self.tokens,
-            timestamp=self._began,
-            duration=timedelta(seconds=time.perf_counter() - self._clock),
+            timestamp=self._started_at,
+            duration=timedelta(seconds=time.perf_counter() - self._start_counter),
             origin=self._origin,
-            **self._ending,
+            **self._final_fields,
         )
 
-    def _leave(self) -> None:
+    def _deactivate(self) -> None:
         with suppress(ValueError):  # A generator may be closed from another context.
-            active.reset(self._outer)
+            active.reset(self._context_token)
 
     def _assign(self) -> Assignment:
         if self._assignment is None:
@@ -185,16 +235,17 @@ class Run:
                 backend = self.recorder.backend
                 assignment = delivery.assign(backend, self.scope, self.task, unit=self._unit, tools=self.tools)
             self._assignment = self._assignment or assignment or Assignment()  # Another thread may have been first.
-            self._clock = time.perf_counter()
+            self._start_counter = time.perf_counter()
         return self._assignment
 
     @property
     def _unit(self) -> str:
-        """What a trial randomises: attempts at one task all get the same lessons."""
+        """The trial's unit of randomisation. Attempts in one group all get the same lessons."""
         return self.group or self.id
 
-    def guard(self, doing: str) -> AbstractContextManager[None]:
-        return self.recorder.backend.faults.guard(doing)
+    def guard(self, action: str) -> AbstractContextManager[None]:
+        """Returns a context manager that logs and counts exceptions under `action`, instead of raising them."""
+        return self.recorder.backend.faults.guard(action)
 
 
 def _token_count(used: object) -> int:

@@ -1,4 +1,4 @@
-"""The options of a book, checked."""
+"""Validates the options of a book and the arguments of its methods."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ MAX_SCOPE_CHARS = 200
 
 
 class Settings(Record):
+    """The options of a book. `Lessonbook` documents each one."""
+
     llm: Any = None
     llm_url: str | None = None
     llm_context: PositiveInt = defaults.LLM_CONTEXT
@@ -39,8 +41,8 @@ class Retention(Record):
     max_megabytes: NonNegativeFloat | None = None
 
 
-class Arguments(Record):
-    """Those of a book's methods that would otherwise fail far from the call."""
+class MethodArguments(Record):
+    """Validates arguments of a book's methods that would otherwise fail far from the call."""
 
     limit: Annotated[int, Field(le=2**62)] = 0
     offset: Annotated[int, Field(le=2**62)] = 0
