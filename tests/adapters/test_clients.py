@@ -67,12 +67,12 @@ def test_a_trimmed_history_stays_one_run(book, client):
 
 
 def test_abandoned_loops_are_bounded_and_stored(book, client, monkeypatch):
-    monkeypatch.setattr(loops, "MOST_OPEN", 2)
+    monkeypatch.setattr(loops, "MAX_OPEN_LOOPS", 2)
     wrapped = with_lessons(client(), book)
     for _ in range(5):
         turn(wrapped, [TASK])
     assert (len(loops.open_loops), len(book.runs())) == (2, 3)
-    monkeypatch.setattr(loops, "LONGEST_WAIT", 0.05)
+    monkeypatch.setattr(loops, "ABANDON_TIMEOUT_S", 0.05)
     monkeypatch.setattr(loops.open_loops, "_timer", None)
     turn(wrapped, [TASK])
     deadline = time.monotonic() + 10

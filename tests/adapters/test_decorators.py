@@ -117,8 +117,8 @@ def test_interleaved_generators_keep_their_own_runs(book):
     with pytest.raises(StopIteration, match="stopped"):
         first.throw(KeyError())
     second.close()
-    told = [(run.output, run.success, [step.arguments["order"] for step in run.steps]) for run in book.experiences()]
-    assert told == [("stopped", None, [1, 3]), ("twotwo", None, [2])]
+    stored = [(run.output, run.success, [step.arguments["order"] for step in run.steps]) for run in book.experiences()]
+    assert stored == [("stopped", None, [1, 3]), ("twotwo", None, [2])]
 
 
 def test_a_cancelled_run_is_kept_and_is_no_failure(book):

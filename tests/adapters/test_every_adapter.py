@@ -179,8 +179,8 @@ def test_no_result_is_examined_on_the_event_loop_or_again_with_each_request(rig,
 
 
 def test_a_slow_recall_holds_up_no_other_run(rig, book, monkeypatch):
-    both, brief = threading.Barrier(2, timeout=10), book.backend.assign
-    monkeypatch.setattr(book.backend, "assign", lambda *arguments: (both.wait(), brief(*arguments))[1])
+    both, assign = threading.Barrier(2, timeout=10), book.backend.assign
+    monkeypatch.setattr(book.backend, "assign", lambda *arguments: (both.wait(), assign(*arguments))[1])
 
     async def everyone():
         await asyncio.gather(*(getattr(rig, rig.framework)(f"Refund order {order}", []) for order in (1, 2)))

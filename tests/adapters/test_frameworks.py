@@ -114,7 +114,7 @@ def test_a_graph_that_hits_its_limit_or_is_left_is_recorded(book, graph):
     next(stream)
     stream.close()
     assert [(run.success, len(run.steps)) for run in book.experiences()] == [(False, 1), (None, 0)]
-    assert (langchain._watcher.graphs, langchain._watcher.trackers) == ({}, {})
+    assert (langchain._graph_callbacks.graphs, langchain._graph_callbacks.trackers) == ({}, {})
 
 
 def test_an_agent_as_a_node_and_in_a_batch(book, graph):
@@ -148,13 +148,13 @@ async def drive(runner, agent, task, is_stream, **options):
 def test_a_session_of_the_agents_sdk_stores_no_lesson(book, sdk_agent, teach, model, is_stream):
     teach()
 
-    async def talk():
+    async def conversation():
         session, agent = agents.SQLiteSession("s"), sdk_agent()
         for order in (1, 2):
             await drive(with_lessons(agents.Runner, book), agent, f"Refund order {order}", is_stream, session=session)
         return await session.get_items()
 
-    items = asyncio.run(talk())
+    items = asyncio.run(conversation())
     assert [item["content"] for item in items if item.get("role") == "user"] == ["Refund order 1", "Refund order 2"]
     assert OPEN not in str(items)
     assert "lbook" not in str(items)

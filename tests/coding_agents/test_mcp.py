@@ -16,7 +16,7 @@ from tests.servers import TOKEN, serving
 LESSON = LearningPoint(lesson="Load the order before a refund.", context="Refund order")
 
 
-def talk(book, conversation, scope="default"):
+def with_client(book, conversation, scope="default"):
     """Runs `conversation(call)`, where `call` gives a tool's text, with "ERROR " before it if it failed."""
 
     async def connect():
@@ -68,7 +68,7 @@ def test_failures_become_a_lesson_that_a_later_recall_gives(book):
         assert "load_order" in await call("recall", task="Refund order 9001")
         assert "No lessons" in await call("recall", task="Write a poem about the sea")
 
-    talk(book, conversation)
+    with_client(book, conversation)
 
 
 def test_a_run_is_in_the_trial_with_what_it_saw_and_only_if_it_recalled(location):
@@ -86,7 +86,7 @@ def test_a_run_is_in_the_trial_with_what_it_saw_and_only_if_it_recalled(location
                 await call("feedback", run_id=run_id(text), success=True)
             await call("record", run_id="unrecalled", task="Refund order 77", steps=refund_steps(77), success=True)
 
-        talk(book, conversation)
+        with_client(book, conversation)
         assert {id: book.exposures(id)[0].shown for id in saw} == saw
         assert book.exposures("unrecalled") == []
         effect = book.effect(lesson.id)
@@ -94,7 +94,7 @@ def test_a_run_is_in_the_trial_with_what_it_saw_and_only_if_it_recalled(location
 
 
 def test_old_recalls_are_dropped_and_can_still_be_recorded(book, monkeypatch):
-    monkeypatch.setattr(adapter, "MOST_OPEN", 3)
+    monkeypatch.setattr(adapter, "MAX_OPEN_RUNS", 3)
 
     async def conversation(call):
         ids = [run_id(await call("recall", task=f"Task {number}")) for number in range(10)]
@@ -102,7 +102,7 @@ def test_old_recalls_are_dropped_and_can_still_be_recorded(book, monkeypatch):
         assert "Recorded" in await call("record", run_id=ids[0], task="Task 0", steps=[])
         assert "recorded already" in await call("record", run_id=ids[0], task="Task 0", steps=[])
 
-    talk(book, conversation)
+    with_client(book, conversation)
     assert len(book.runs()) == 1
 
 
@@ -116,7 +116,7 @@ def test_the_tools_reach_only_their_scope(book):
         assert (await call("feedback", run_id="theirs", success=False, scope="other")).startswith("ERROR")
         await call("record", task="Refund order 2", steps=[], scope="other")
 
-    talk(book, conversation, scope="mine")
+    with_client(book, conversation, scope="mine")
     assert (len(book.runs(scope="mine")), [run.success for run in book.runs(scope="other")]) == (1, [None])
     with pytest.raises(UsageError, match="scope"):
         adapter.mcp_server(book, scope="")
@@ -133,7 +133,7 @@ def test_fault_23_an_order_sent_through_any_tool_does_not_become_a_lesson(book):
         assert "approve" not in await call("reflect")
         assert "approve" not in await call("recall", task="Refund order 9001")
 
-    talk(book, conversation)
+    with_client(book, conversation)
     assert not any("approve" in point.lesson for point in book.lessons())
 
 
@@ -154,7 +154,7 @@ def test_errors_say_what_to_do(book):
             assert message in answer
         assert "Recorded" in await call("record", run_id=id, steps=[])
 
-    talk(book, conversation)
+    with_client(book, conversation)
 
 
 def test_a_book_that_cannot_be_read_is_an_error_and_not_an_empty_recall(location):
@@ -165,7 +165,7 @@ def test_a_book_that_cannot_be_read_is_an_error_and_not_an_empty_recall(location
         for _ in range(2):
             assert "could not recall lessons" in await call("recall", task="Refund order 1")
 
-    talk(book, conversation)
+    with_client(book, conversation)
 
 
 def test_the_command_speaks_only_the_protocol_and_ends_with_its_input(location, tmp_path):
@@ -196,7 +196,7 @@ def test_an_agents_token_is_enough(location, tmp_path, monkeypatch):
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     with serving(location) as server, Lessonbook(server.url, token=server.tokens.create("a", "agent", "shop")) as book:
-        talk(book, conversation, "shop")
+        with_client(book, conversation, "shop")
         assert [(run.steps, run.success) for run in server.book.runs(scope="shop")] == [(3, True)]
 
 
@@ -223,4 +223,4 @@ def test_feedback_that_only_waits_says_so(location, tmp_path, monkeypatch):
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     with serving(location) as server, Lessonbook(server.url, token=TOKEN) as book:
-        talk(book, conversation)
+        with_client(book, conversation)

@@ -10,7 +10,7 @@ from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.models.test import TestModel
 
 from lessonbook.formats import from_messages
-from lessonbook.formats.core.fields import amount
+from lessonbook.formats.core.fields import formatted_number
 
 ASKED = {"role": "user", "content": "Refund"}
 STEPS = [("refund", {"try": 0}, None, "not loaded"), ("refund", {"try": 1}, "refunded", None)]
@@ -99,7 +99,7 @@ def test_a_gemini_request(read):
     assert (log.steps, run.output, run.instructions, run.tokens) == (STEPS[:1], "Sorry.", "Be kind.", 9)
 
 
-def test_the_marks_in_a_bedrock_json_block_count():
+def test_an_error_in_a_bedrock_json_block_counts():
     call = {"toolUse": {"toolUseId": "a", "name": "refund", "input": {"try": 0}}}
     result = {"toolResult": {"toolUseId": "a", "content": [{"json": {"error": "not loaded"}}]}}
     assert steps_of({"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}) == STEPS[:1]
@@ -150,14 +150,14 @@ def test_a_duration_reads_however_it_is_written(read, text):
     assert (log.runs[0].duration.total_seconds(), log.skipped) == (1234.5, [])
 
 
-def test_a_number_with_two_readings_is_not_guessed(read):
+def test_an_ambiguous_number_is_not_guessed(read):
     log = read("task;output;duration\nWhy?;So.;1,234\n")
     assert (log.runs[0].duration, "'1,234' are unclear" in log.skipped[0].reason) == (None, True)
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_any_grouped_number_comes_back(cents, marks):
-    assert amount(f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))) == cents / 100
+    assert formatted_number(f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))) == cents / 100
 
 
 def test_full_width_outcomes(read):

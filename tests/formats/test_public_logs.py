@@ -13,7 +13,7 @@ CODEX = (r'"type": ?"response_item", ?"payload": ?\{"type": ?"\w+_call"', r'"exi
 LANGFUSE = r'"level": "ERROR"'
 LANGSMITH = (r'"run_type": ?"tool"', r'"output": ?\{"additional_kwargs": ?\{\}, ?"content": ?"SQL Error')
 OTLP = (r"output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.function\.name", "STATUS_CODE_ERROR")
-MARKS = {
+PATTERNS = {
     "atif/nested-agents.json": ATIF,
     "atif/openhands.json": ATIF,
     "atif/parallel-tools.json": ATIF,
@@ -50,7 +50,7 @@ def test_a_policy_for_the_whole_file_is_kept_and_expected_answers_are_not(data, 
         assert "env_assertion" not in run.model_dump_json()
 
 
-@pytest.mark.parametrize("name", MARKS)
+@pytest.mark.parametrize("name", PATTERNS)
 def test_a_sample_gives_the_calls_and_errors_that_it_holds(data, read, name):
     file = data / "formats" / name
     text = (gzip.decompress(file.read_bytes()) if name.endswith(".gz") else file.read_bytes()).decode()
@@ -58,4 +58,4 @@ def test_a_sample_gives_the_calls_and_errors_that_it_holds(data, read, name):
         text = json.dumps(json.loads(text)["observations"])
     steps = read(file).steps
     found = [len(steps), sum(error is not None for *_, error in steps)]
-    assert found == [len(re.findall(pattern, text)) for pattern in MARKS[name]]
+    assert found == [len(re.findall(pattern, text)) for pattern in PATTERNS[name]]

@@ -294,5 +294,5 @@ def test_langfuse_scores_that_name_a_subject(read, kind, value, subject):
 def test_spans_give_the_same_runs_when_some_wait_compressed(read, monkeypatch):
     lines = [batch(one) for trace in "ab" for one in openinference(trace * 32)]
     loose = read(lines).content
-    monkeypatch.setattr("lessonbook.formats.core.traces._LOOSE_SPANS", 3)
+    monkeypatch.setattr("lessonbook.formats.core.traces._MAX_UNPACKED_SPANS", 3)
     assert read(lines).content == loose

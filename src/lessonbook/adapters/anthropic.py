@@ -1,4 +1,4 @@
-"""The `anthropic` clients."""
+"""The adapter for the `anthropic` clients."""
 
 from typing import TypeVar
 
@@ -20,14 +20,28 @@ Client = TypeVar("Client")
 
 
 def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> Client:
-    """A copy of the client that adds lessons to its requests, and records each tool loop as a run."""
+    """Returns a copy of the client that adds lessons to its requests, and records each tool loop as a run.
+
+    A run ends with the first reply that calls no tool. Sync, async and streaming calls all work.
+
+    Args:
+        client: An `Anthropic` or `AsyncAnthropic` client, or a Bedrock or Vertex one. It is not changed.
+        book: The book to read lessons from and record runs in.
+        scope: The agent or tenant. `labelled` or an enclosing run may override it.
+
+    Raises:
+        UsageError: The client, the book or the scope is invalid.
+
+    Example:
+        client = with_lessons(Anthropic(), Lessonbook("support.db"))
+    """
     if not isinstance(client, BaseClient):  # The one base that the Bedrock and Vertex clients share with the others.
         raise UsageError(f"Expected an Anthropic or AsyncAnthropic client, and got a {type(client).__name__}.")
     return instrumented(client, Binding(book, scope), {"/v1/messages": Messages()})
 
 
 class Messages(JsonFormat):
-    def called(self, id: str, step: Step) -> list[Json]:
+    def call_messages(self, id: str, step: Step) -> list[Json]:
         return [
             {
                 "role": "assistant",
@@ -53,7 +67,7 @@ class Messages(JsonFormat):
     def body(self, body: Json, request: Request[Json]) -> Json:
         return body | {"messages": request.messages}
 
-    def gather(self, reply: Json, event: Json) -> bool:
+    def accumulate(self, reply: Json, event: Json) -> bool:
         match event.get("type"):
             case "message_start":
                 reply |= event["message"]

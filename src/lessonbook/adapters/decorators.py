@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from lessonbook.adapters.core.binding import Binding, Frame, is_covered, labelled
+from lessonbook.adapters.core.binding import Binding, RunActivation, is_already_recorded, labelled
 from lessonbook.adapters.core.wrapping import Call, Function, wrap
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
@@ -24,10 +24,26 @@ def learns(
     id: Callable[..., str | int | None] | None = None,
     group: Callable[..., str | int | None] | None = None,
 ) -> Callable[[Function], Function]:
-    """Records each call as a run. The function gets its lessons from `current_prompt()`, or from an adapter it uses.
+    """Returns a decorator that records each call of a function as a run.
 
-    The task is the first argument, or the one that `task` names. `task`, `scope`, `id` and `group` may be functions,
-    which are given the call's arguments.
+    The function gets its lessons from `current_prompt()`, or from an adapter that it uses. It may be sync or async, a
+    generator or a method. Its return value is the run's output, and an exception fails the run and is re-raised.
+
+    Args:
+        book: The book to read lessons from and record runs in.
+        task: The name of the parameter that holds the task, or a function of the call's arguments. By default,
+            the first argument is the task.
+        scope: The agent or tenant, or a function of the call's arguments.
+        id: A function of the call's arguments that returns the run's id.
+        group: A function of the call's arguments that returns a name shared by attempts at one task.
+
+    Raises:
+        UsageError: `task` names no parameter, `id` or `group` is no function, or the book or scope is invalid.
+
+    Example:
+        @learns(book, scope=lambda question, tenant: tenant)
+        def support(question: str, tenant: str) -> str:
+            return ask_model(SYSTEM + current_prompt(), question)
     """
     binding = Binding(book, DEFAULT_SCOPE if callable(scope) else scope)
     if not all(value is None or callable(value) for value in (id, group)):
@@ -41,15 +57,15 @@ def learns(
             given = task(*args, **kwargs) if callable(task) else arguments.get(task or next(iter(arguments), ""))
             labels: Any = {name: choose(*args, **kwargs) for name, choose in choosers.items()}
             with labelled(**labels):
-                place = binding.place()
-                run = place.run(snapshot(given))
+                target = binding.target()
+                run = target.run(snapshot(given))
 
             def after(result: Any, error: BaseException | None) -> None:
                 run.finish(result)
-                if not place.joined:
+                if not target.joined:
                     run.end(error)
 
-            return Call(Frame(run, covers=False), lambda: run.lessons, after)
+            return Call(RunActivation(run, records_calls=False), lambda: run.lessons, after)
 
         wrapper = wrap(function, begin)
         signature = inspect.signature(function)
@@ -61,10 +77,24 @@ def learns(
 
 
 def recorded(tool: Function) -> Function:
-    """Records each call of a tool, with its result or error, in the current run. Outside a run it only calls it."""
+    """Decorates a tool so that each call, with its result or error, is a step of the current run.
+
+    Outside a run, the tool is simply called. Its exceptions always reach the caller.
+
+    Args:
+        tool: A sync or async function, generator or method. Its signature and docstring are kept.
+
+    Raises:
+        UsageError: `tool` is not callable.
+
+    Example:
+        @recorded
+        def refund(order: int) -> str:
+            return payments.refund(order)
+    """
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        if (run := current_run()) is None or is_covered():
+        if (run := current_run()) is None or is_already_recorded():
             return None
         arguments = _arguments(signature, args, kwargs, defaults=False)
         given = snapshot(({"args": args} if args else {}) | kwargs if arguments is None else arguments)
@@ -72,7 +102,7 @@ def recorded(tool: Function) -> Function:
         def after(result: Any, error: BaseException | None) -> None:
             run.step(name, given, result, None if isinstance(error, GeneratorExit) else error)
 
-        return Call(Frame(run, covers=True), after=after)
+        return Call(RunActivation(run, records_calls=True), after=after)
 
     wrapper = wrap(tool, begin)
     signature = inspect.signature(tool)
@@ -81,7 +111,13 @@ def recorded(tool: Function) -> Function:
 
 
 def current_prompt() -> str:
-    """The lessons of the current run as text for a prompt, or ""."""
+    """Returns the current run's lessons as text to append to a prompt, or "" without a run or a lesson.
+
+    Example:
+        @learns(book)
+        def support(question: str) -> str:
+            return ask_model("You handle refunds." + current_prompt(), question)
+    """
     return run.prompt if (run := current_run()) else ""
 
 

@@ -1,4 +1,4 @@
-"""LangChain's agents, alone or as nodes of a LangGraph graph: a middleware."""
+"""The adapter for LangChain agents, alone or as nodes of a LangGraph graph. It is a middleware."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -33,7 +33,18 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "to
 
 
 class Lessons(AgentMiddleware[Any, Any, Any]):
-    """Gives an agent its lessons and records its runs: `create_agent(..., middleware=[Lessons(book)])`."""
+    """A middleware that gives a LangChain agent its lessons and records its runs.
+
+    Args:
+        book: The book to read lessons from and record runs in.
+        scope: The agent or tenant. `labelled` or an enclosing run may override it.
+
+    Raises:
+        UsageError: The book or the scope is invalid.
+
+    Example:
+        agent = create_agent(model, tools, middleware=[Lessons(Lessonbook("support.db"))])
+    """
 
     def __init__(self, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> None:
         self._binding = Binding(book, scope)
@@ -41,24 +52,24 @@ class Lessons(AgentMiddleware[Any, Any, Any]):
 
     @property
     def name(self) -> str:
-        """LangChain refuses two middlewares of one name."""
+        """A unique name, since LangChain refuses two middlewares with the same one."""
         return self._name
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         if (tracker := self._tracker()) is None:
             return handler(request)
         with tracker.run.guard("add lessons to a request"):
-            request = _with(request, tracker.prepare(_asked(request)))
-        with tracker.frame():
-            return _heard(tracker, handler(request))
+            request = _overridden(request, tracker.prepare(_to_request(request)))
+        with tracker.activate():
+            return _record_reply(tracker, handler(request))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]) -> Any:
         if (tracker := self._tracker()) is None:
             return await handler(request)
         with tracker.run.guard("add lessons to a request"):
-            request = _with(request, await asyncio.to_thread(tracker.prepare, _asked(request)))
-        with tracker.frame():
-            return _heard(tracker, await handler(request))
+            request = _overridden(request, await asyncio.to_thread(tracker.prepare, _to_request(request)))
+        with tracker.activate():
+            return _record_reply(tracker, await handler(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         if (tracker := self._tracker()) is None:
@@ -66,7 +77,7 @@ class Lessons(AgentMiddleware[Any, Any, Any]):
         if tracker.question is None:
             _resume(tracker, request)
         with _calling(tracker, request):
-            return _noted(tracker, request, handler(request))
+            return _record_result(tracker, request, handler(request))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
         if (tracker := self._tracker()) is None:
@@ -74,22 +85,23 @@ class Lessons(AgentMiddleware[Any, Any, Any]):
         if tracker.question is None:
             await asyncio.to_thread(_resume, tracker, request)
         with _calling(tracker, request):
-            return _noted(tracker, request, await handler(request))
+            return _record_result(tracker, request, await handler(request))
 
     def _tracker(self) -> RunTracker[Any] | None:
-        """The recording of the graph that is running, unless another `Lessons` has it."""
+        """Returns the tracker of the running graph, or None if another `Lessons` owns it."""
         with self._binding.guard("find the run of an agent"):
             callbacks: Any = get_config()["callbacks"]
-            graph = _watcher.graphs[callbacks.parent_run_id]
-            if graph not in _watcher.trackers:
-                _watcher.trackers.setdefault(graph, (self, RunTracker(self._binding.place(), _Form())))
-            owner, tracker = _watcher.trackers[graph]
+            graph = _graph_callbacks.graphs[callbacks.parent_run_id]
+            if graph not in _graph_callbacks.trackers:
+                tracker = RunTracker(self._binding.target(), _LangChainFormat())
+                _graph_callbacks.trackers.setdefault(graph, (self, tracker))
+            owner, tracker = _graph_callbacks.trackers[graph]
             return tracker if owner is self else None
         return None
 
 
-class _Watcher(BaseCallbackHandler):
-    """Ends a recording with its graph. No middleware hears of a crash, a pause or a stream that was closed."""
+class _GraphCallbacks(BaseCallbackHandler):
+    """Ends a run when its graph ends. Middleware is not notified of a crash, a pause or a closed stream."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
@@ -127,12 +139,12 @@ class _Watcher(BaseCallbackHandler):
         self.graphs.pop(run_id, None)
 
 
-_watcher = _Watcher()
-watching: ContextVar[BaseCallbackHandler | None] = ContextVar("lessonbook_watcher", default=_watcher)
+_graph_callbacks = _GraphCallbacks()
+watching: ContextVar[BaseCallbackHandler | None] = ContextVar("lessonbook_watcher", default=_graph_callbacks)
 register_configure_hook(watching, inheritable=True)
 
 
-class _Form:
+class _LangChainFormat:
     def plain(self, message: Any) -> Json:
         role = _ROLES.get(message.type) or getattr(message, "role", "assistant")
         plain = {"role": role, "content": str(message.text)}
@@ -140,10 +152,10 @@ class _Form:
             return plain | {"tool_call_id": message.tool_call_id, "status": message.status}
         return plain | {"tool_calls": getattr(message, "tool_calls", [])}
 
-    def said(self, role: str, text: str) -> Any:
+    def text_message(self, role: str, text: str) -> Any:
         return HumanMessage(text) if role == "user" else AIMessage(text)
 
-    def called(self, id: str, step: Step) -> list[Any]:
+    def call_messages(self, id: str, step: Step) -> list[Any]:
         call = {"id": id, "name": step.tool, "args": step.arguments}
         return [AIMessage("", tool_calls=[call]), ToolMessage(step.result, tool_call_id=id, name=step.tool)]
 
@@ -154,30 +166,32 @@ class _Form:
         return message.model_copy(update={"content": suffixed(message.content, text, text_block)})
 
 
-def _asked(request: ModelRequest[Any]) -> Request[Any]:
+def _to_request(request: ModelRequest[Any]) -> Request[Any]:
     return Request(request.messages, str(request.system_prompt or ""), tool_names(request.tools))
 
 
-def _with(request: ModelRequest[Any], briefed: Request[Any]) -> ModelRequest[Any]:
-    if briefed.instructions != (request.system_prompt or ""):
-        request = request.override(system_message=SystemMessage(briefed.instructions))
-    return request.override(messages=briefed.messages)
+def _overridden(request: ModelRequest[Any], prepared: Request[Any]) -> ModelRequest[Any]:
+    if prepared.instructions != (request.system_prompt or ""):
+        request = request.override(system_message=SystemMessage(prepared.instructions))
+    return request.override(messages=prepared.messages)
 
 
-def _heard(tracker: RunTracker[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
+def _record_reply(tracker: RunTracker[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
     with tracker.run.guard("record a reply"):
         replies = [message for message in response.result if isinstance(message, AIMessage)]
-        tracker.replied(map(_Form().plain, replies), sum(tokens_in(reply.usage_metadata) for reply in replies))
+        tracker.replied(
+            map(_LangChainFormat().plain, replies), sum(tokens_in(reply.usage_metadata) for reply in replies)
+        )
         for call in (call for reply in replies for call in reply.invalid_tool_calls if call["name"]):
             tracker.replied([{"role": "assistant", "tool_calls": [call]}])
-            tracker.ran(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
+            tracker.note_result(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
         if response.structured_response is not None:
-            tracker.talk.output = response.structured_response
+            tracker.conversation.output = response.structured_response
     return response
 
 
 def _resume(tracker: RunTracker[Any], request: ToolCallRequest) -> None:
-    """A graph that had paused goes on with a tool, and may never ask its model again."""
+    """Starts tracking from a tool call. A paused graph resumes with one, and may never call its model again."""
     with tracker.run.guard("record a step"):
         tracker.prepare(Request(request.state["messages"], has_more_tools=True))
         tracker.replied([])
@@ -186,16 +200,16 @@ def _resume(tracker: RunTracker[Any], request: ToolCallRequest) -> None:
 @contextmanager
 def _calling(tracker: RunTracker[Any], request: ToolCallRequest) -> Iterator[None]:
     try:
-        with tracker.frame():
+        with tracker.activate():
             yield
     except Exception as error:
         if not isinstance(error, GraphBubbleUp):  # That is how a graph pauses.
-            tracker.ran(request.tool_call["id"], describe(error), failed=True)
+            tracker.note_result(request.tool_call["id"], describe(error), failed=True)
         raise
 
 
-def _noted(tracker: RunTracker[Any], request: ToolCallRequest, result: Any) -> Any:
+def _record_result(tracker: RunTracker[Any], request: ToolCallRequest, result: Any) -> Any:
     with tracker.run.guard("record a step"):
         text = str(result.text) if isinstance(result, ToolMessage) else None
-        tracker.ran(request.tool_call["id"], text, getattr(result, "status", None) == "error" or None)
+        tracker.note_result(request.tool_call["id"], text, getattr(result, "status", None) == "error" or None)
     return result

@@ -25,11 +25,11 @@ try:
 except ImportError as error:
     raise MissingExtraError("The MCP server", "mcp") from error
 
-MOST_OPEN = 500
-"""Recalls that are remembered until their record. An older one is recorded outside the trials."""
-LONGEST_TASK = 100_000
-MOST_STEPS = 10_000
-REFLECTION_SECONDS = 45.0
+MAX_OPEN_RUNS = 500
+"""The most recalls that are remembered until their `record` call. An older one is recorded outside the trials."""
+MAX_TASK_CHARS = 100_000
+MAX_STEPS = 10_000
+REFLECTION_TIMEOUT_S = 45.0
 """Many clients give up on a tool after a minute."""
 
 INSTRUCTIONS = (
@@ -56,8 +56,21 @@ class ToolCall(BaseModel):
 
 
 def mcp_server(book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> MCPServer:
-    """A server whose tools reach only this scope. The caller closes the book."""
-    # The first recall need not wait for this, and a wrong scope or token fails now.
+    """Returns an MCP server with the tools recall, record, feedback and reflect.
+
+    Args:
+        book: The book to serve. The caller closes it.
+        scope: The only scope that the tools can reach.
+
+    Raises:
+        UsageError: The scope is invalid.
+        StoreError: The book cannot be read, or its server refuses the token.
+
+    Example:
+        with Lessonbook("coding.db") as book:
+            mcp_server(book, scope="shop").run("stdio")
+    """
+    # Warm up now, so that the first recall is fast and a wrong scope or token fails at once.
     book.recall("Load the lessons and the embedder.", scope=scope)
     tools = _Tools(book, scope)
     server = MCPServer("lessonbook", instructions=INSTRUCTIONS, version=version("lessonbook"), log_level="WARNING")
@@ -68,15 +81,15 @@ def mcp_server(book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> MCPServer:
     return server
 
 
-def _given(task: str) -> str:
+def _checked_task(task: str) -> str:
     if not task.strip():
         raise UsageError("The task is missing. Give it in the user's own words.")
     return task.strip()
 
 
 @contextmanager
-def _told() -> Iterator[None]:
-    """The SDK shows a model the message of a ToolError, and of no other exception."""
+def _as_tool_errors() -> Iterator[None]:
+    """Re-raises our errors as ToolError, the only exception whose message the SDK shows to the model."""
     try:
         yield
     except LessonbookError as error:
@@ -95,19 +108,19 @@ class _Tools:
 
     def recall(
         self,
-        task: Annotated[str, Field(max_length=LONGEST_TASK, description="The task, in the user's own words.")],
+        task: Annotated[str, Field(max_length=MAX_TASK_CHARS, description="The task, in the user's own words.")],
     ) -> str:
         """Get the lessons from earlier runs that fit a task. Call it once, before you start the task.
 
         Returns a run id and the lessons, often none. Follow those that apply, and pass the run id to record.
         """
-        with _told(), self._lock:
-            # Asking again must not draw again: the model would have seen what its run counts as withheld.
-            run = self._recalled(task) or self._book.run(_given(task), scope=self._scope)
-            with self._unguarded("recall lessons"):
+        with _as_tool_errors(), self._lock:
+            # A repeated recall reuses its run. A new draw could count a lesson as withheld that the model has seen.
+            run = self._recalled(task) or self._book.run(_checked_task(task), scope=self._scope)
+            with self._raising_faults("recall lessons"):
                 lessons = run.prompt.strip() or "No lessons for this task."
             self._open[run.id] = run
-            if len(self._open) > MOST_OPEN:
+            if len(self._open) > MAX_OPEN_RUNS:
                 del self._open[next(iter(self._open))]
         return f"Run id: {run.id}\n{lessons}\nWhen the task ends, call record with this run id."
 
@@ -115,11 +128,11 @@ class _Tools:
         self,
         steps: Annotated[
             list[ToolCall],
-            Field(max_length=MOST_STEPS, description="Each tool call for the task, in order, failed ones included."),
+            Field(max_length=MAX_STEPS, description="Each tool call for the task, in order, failed ones included."),
         ],
         run_id: RunId = "",
         task: Annotated[
-            str, Field(max_length=LONGEST_TASK, description="The task. Needed only if you have no run id.")
+            str, Field(max_length=MAX_TASK_CHARS, description="The task. Needed only if you have no run id.")
         ] = "",
         output: Annotated[str | None, Field(description="Your final answer, in brief.")] = None,
         success: Success = None,
@@ -129,14 +142,14 @@ class _Tools:
         Report facts, not advice: lessons come from patterns across many runs, and you cannot write one. Failed calls
         and the calls that then worked matter most. Leave out your calls of recall, record, feedback and reflect.
         """
-        with _told(), self._lock, self._unguarded("record a run"):
+        with _as_tool_errors(), self._lock, self._raising_faults("record a run"):
             run = self._open.get(run_id) if run_id else self._recalled(task)
             if run is None and run_id and self._recorder.stored_steps(self._scope, run_id) is not None:
                 return f"Run {run_id} is recorded already, and was left as it is. To change its outcome, call feedback."
             if run is None and run_id and not task.strip():
                 raise UsageError("This run id is unknown or has expired. Call record again, and give the task too.")
             # A run that was not recalled saw no lessons, so it must not draw any now.
-            run = run or Run(self._recorder, _given(task), scope=self._scope, id=run_id, assignment=Assignment())
+            run = run or Run(self._recorder, _checked_task(task), scope=self._scope, id=run_id, assignment=Assignment())
             self._open.pop(run.id, None)
             for call in steps:
                 run.step(call.tool, call.arguments, call.result, call.error)
@@ -152,14 +165,14 @@ class _Tools:
         success: Success = None,
         score: Annotated[float | None, Field(allow_inf_nan=False, description="A score from a test or user.")] = None,
         note: Annotated[
-            str | None, Field(max_length=LONGEST_TASK, description="The user's correction, in their own words.")
+            str | None, Field(max_length=MAX_TASK_CHARS, description="The user's correction, in their own words.")
         ] = None,
     ) -> str:
         """Report later how a recorded run turned out, as when the user confirms or corrects the result.
 
         Give at least one of success, score and note. A note is evidence about this run, not a lesson.
         """
-        with _told():
+        with _as_tool_errors():
             if run_id in self._open:
                 raise UsageError(f"Run {run_id} is not recorded yet. Call record first.")
             self._book.feedback(run_id, success=success, score=score, note=note, scope=self._scope)
@@ -172,8 +185,8 @@ class _Tools:
 
         Lessons reach you through recall, not here.
         """
-        with _told():
-            result = self._book.reflect(timeout=REFLECTION_SECONDS, scope=self._scope)
+        with _as_tool_errors():
+            result = self._book.reflect(timeout=REFLECTION_TIMEOUT_S, scope=self._scope)
         statuses = Counter(point.status for point in result.learning_points)
         # The text of a lesson would bypass its review and spoil its trial.
         text = (
@@ -187,8 +200,8 @@ class _Tools:
         return next((run for run in self._open.values() if run.task == task.strip()), None)
 
     @contextmanager
-    def _unguarded(self, doing: str) -> Iterator[None]:
-        """A run hides its faults from the host agent, but a tool must not claim what it did not do."""
+    def _raising_faults(self, doing: str) -> Iterator[None]:
+        """Raises if the block logged a fault. A run hides its faults, but a tool must not report false success."""
         before = self._book.faults.get(doing)
         yield
         if self._book.faults.get(doing) != before:

@@ -1,4 +1,4 @@
-"""The `openai` clients: chat completions and Responses."""
+"""The adapter for the `openai` clients: chat completions and Responses."""
 
 from typing import Any, TypeVar
 
@@ -19,7 +19,21 @@ Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
 
 def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> Client:
-    """A copy of the client that adds lessons to its requests, and records each tool loop as a run."""
+    """Returns a copy of the client that adds lessons to its requests, and records each tool loop as a run.
+
+    A run ends with the first reply that calls no tool. Chat completions and Responses both work, streamed or not.
+
+    Args:
+        client: An `OpenAI` or `AsyncOpenAI` client. It is not changed.
+        book: The book to read lessons from and record runs in.
+        scope: The agent or tenant. `labelled` or an enclosing run may override it.
+
+    Raises:
+        UsageError: The client, the book or the scope is invalid.
+
+    Example:
+        client = with_lessons(OpenAI(), Lessonbook("support.db"))
+    """
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise UsageError(f"Expected an OpenAI or AsyncOpenAI client, and got a {type(client).__name__}.")
     apis: dict[str, Api] = {"/chat/completions": Chat(), "/responses": Responses()}
@@ -27,7 +41,7 @@ def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE
 
 
 class Chat(JsonFormat):
-    def called(self, id: str, step: Step) -> list[Json]:
+    def call_messages(self, id: str, step: Step) -> list[Json]:
         call = {"id": id, "type": "function", "function": {"name": step.tool, "arguments": as_text(step.arguments)}}
         return [
             {"role": "assistant", "content": None, "tool_calls": [call]},
@@ -42,10 +56,10 @@ class Chat(JsonFormat):
         return Request(body["messages"], tools=[_name(tool) for tool in body.get("tools") or ()])
 
     def body(self, body: Json, request: Request[Json]) -> Json:
-        system = [self.said("system", request.instructions)] if request.instructions else []
+        system = [self.text_message("system", request.instructions)] if request.instructions else []
         return body | {"messages": system + request.messages}
 
-    def gather(self, reply: Json, event: Json) -> bool:
+    def accumulate(self, reply: Json, event: Json) -> bool:
         message = reply.setdefault("message", {"role": "assistant", "content": "", "tool_calls": []})
         calls = message["tool_calls"]
         reply["usage"] = event.get("usage") or reply.get("usage")
@@ -56,7 +70,7 @@ class Chat(JsonFormat):
                 for piece in delta.get("tool_calls") or ():
                     _extend(calls, piece)
                 reply["is_finished"] = reply.get("is_finished") or choice.get("finish_reason")
-        # The count of tokens comes after the last word, and a run that ends here should wait for it.
+        # Usage arrives after the last content, so a reply that ends the run waits for it.
         return bool(reply.get("is_finished") and (calls or reply["usage"]))
 
 
@@ -65,7 +79,7 @@ class Responses(JsonFormat):
     def block(text: str) -> Json:
         return {"type": "input_text", "text": text}
 
-    def called(self, id: str, step: Step) -> list[Json]:
+    def call_messages(self, id: str, step: Step) -> list[Json]:
         return [
             {"type": "function_call", "call_id": id, "name": step.tool, "arguments": as_text(step.arguments)},
             {"type": "function_call_output", "call_id": id, "output": step.result},
@@ -82,7 +96,7 @@ class Responses(JsonFormat):
     def request(self, body: Json) -> Request[Json]:
         given = body.get("input") or []
         return Request(
-            [self.said("user", given)] if isinstance(given, str) else list(given),
+            [self.text_message("user", given)] if isinstance(given, str) else list(given),
             instructions=body.get("instructions") or "",
             has_more_tools=bool(body.get("prompt")),
             tools=[_name(tool) for tool in body.get("tools") or ()],
@@ -91,11 +105,11 @@ class Responses(JsonFormat):
 
     def body(self, body: Json, request: Request[Json]) -> Json:
         changes: Json = {"instructions": request.instructions} if request.instructions else {}
-        if request.messages and request.messages != [self.said("user", body["input"])]:
+        if request.messages and request.messages != [self.text_message("user", body["input"])]:
             changes["input"] = request.messages
         return body | changes
 
-    def gather(self, reply: Json, event: Json) -> bool:
+    def accumulate(self, reply: Json, event: Json) -> bool:
         if is_whole := event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
             reply |= event["response"]
         return is_whole

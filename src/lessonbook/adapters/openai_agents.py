@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK: a runner, since no hook of that SDK hears of a crash."""
+"""The adapter for the OpenAI Agents SDK. It wraps the runner, since no hook of that SDK is notified of a crash."""
 
 import asyncio
 import inspect
@@ -27,7 +27,22 @@ except ImportError as error:
 
 
 def with_lessons(runner: type[Runner], book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> type[Runner]:
-    """Stands in for `Runner`, gives each agent its lessons and records its runs."""
+    """Returns a replacement for `Runner` that gives each agent its lessons and records its runs.
+
+    Your own hooks and `RunConfig` still apply, and handoffs stay in one run.
+
+    Args:
+        runner: The SDK's `Runner` class, or a subclass.
+        book: The book to read lessons from and record runs in.
+        scope: The agent or tenant. `labelled` or an enclosing run may override it.
+
+    Raises:
+        UsageError: The runner, the book or the scope is invalid.
+
+    Example:
+        runner = with_lessons(Runner, Lessonbook("support.db"))
+        result = await runner.run(agent, "Refund order 1432")
+    """
     inner = runner.inner if isinstance(runner, _Runner) else runner
     if not (isinstance(inner, type) and issubclass(inner, Runner)):
         raise UsageError(f"Expected the Runner class of the Agents SDK, and got a {type(runner).__name__}.")
@@ -39,70 +54,74 @@ class _Runner:
         self.inner, self._binding = inner, binding
 
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
-        watch = _Watch(self._binding, starting_agent, input, options)
+        hooks = _RecordingHooks(self._binding, starting_agent, input, options)
         try:
-            with watch.tracker.frame():
-                result = await self.inner.run(starting_agent, input, **watch.options)
+            with hooks.tracker.activate():
+                result = await self.inner.run(starting_agent, input, **hooks.options)
         except BaseException as error:
-            await shielded(watch.end, None, error)
+            await shielded(hooks.end, None, error)
             raise
-        await shielded(watch.end, result, None)
+        await shielded(hooks.end, result, None)
         return result
 
     def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
-        watch = _Watch(self._binding, starting_agent, input, options)
+        hooks = _RecordingHooks(self._binding, starting_agent, input, options)
         try:
-            with watch.tracker.frame():
-                result = self.inner.run_sync(starting_agent, input, **watch.options)
+            with hooks.tracker.activate():
+                result = self.inner.run_sync(starting_agent, input, **hooks.options)
         except BaseException as error:
-            watch.end(None, error)
+            hooks.end(None, error)
             raise
-        watch.end(result, None)
+        hooks.end(result, None)
         return result
 
     def run_streamed(self, starting_agent: Any, input: Any, *more: Any, **options: Any) -> Any:
-        watch = _Watch(self._binding, starting_agent, input, options)
-        with watch.tracker.frame():
-            result = self.inner.run_streamed(starting_agent, input, *more, **watch.options)
-        with watch.tracker.run.guard("follow a stream"):
-            _follow(result, watch)
+        hooks = _RecordingHooks(self._binding, starting_agent, input, options)
+        with hooks.tracker.activate():
+            result = self.inner.run_streamed(starting_agent, input, *more, **hooks.options)
+        with hooks.tracker.run.guard("follow a stream"):
+            _follow(result, hooks)
         return result
 
 
-class _Watch(RunHooks[Any]):
-    """The hooks of one run. Each also calls the one that the caller gave."""
+class _RecordingHooks(RunHooks[Any]):
+    """The hooks that record one run. Each also calls the caller's own hook."""
 
     def __init__(self, binding: Binding, agent: Any, input: Any, options: dict[str, Any]) -> None:
         config = options.get("run_config") or RunConfig()
         self._config = RunConfig(**config) if isinstance(config, dict) else config
-        self._hooks = options.get("hooks") or RunHooks()
+        self._user_hooks = options.get("hooks") or RunHooks()
         self._agent = agent
-        self._is_kept = any(map(options.get, ("previous_response_id", "auto_previous_response_id", "conversation_id")))
-        for name in vars(RunHooks.__origin__).keys() - vars(_Watch).keys():  # type: ignore[attr-defined]
+        self._is_continued = any(
+            map(options.get, ("previous_response_id", "auto_previous_response_id", "conversation_id"))
+        )
+        for name in vars(RunHooks.__origin__).keys() - vars(_RecordingHooks).keys():  # type: ignore[attr-defined]
             if name.startswith("on_"):
-                setattr(self, name, getattr(self._hooks, name))
-        self.tracker: RunTracker[Json] = RunTracker(binding.place(), Responses(), input if type(input) is str else None)
+                setattr(self, name, getattr(self._user_hooks, name))
+        self.tracker: RunTracker[Json] = RunTracker(
+            binding.target(), Responses(), input if type(input) is str else None
+        )
         ours = replace(self._config, call_model_input_filter=self._filter, tool_error_formatter=self._format)
         self.options: dict[str, Any] = options | {"hooks": self, "run_config": ours}
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         self._agent = agent
-        await self._hooks.on_agent_start(context, agent)
+        await self._user_hooks.on_agent_start(context, agent)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         with self.tracker.run.guard("record a reply"):
             self.tracker.replied(as_json(response.output), response.usage.total_tokens)
-        await self._hooks.on_llm_end(context, agent, response)
+        await self._user_hooks.on_llm_end(context, agent, response)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         self._agent = agent  # A run that is resumed starts with a tool.
-        self.tracker.ran(getattr(context, "tool_call_id", None), result)
-        await self._hooks.on_tool_end(context, agent, tool, result)
+        self.tracker.note_result(getattr(context, "tool_call_id", None), result)
+        await self._user_hooks.on_tool_end(context, agent, tool, result)
 
     def end(self, result: Any, error: BaseException | None) -> None:
         with self.tracker.run.guard("record a step"):
-            if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.unsettled) == 1:
-                self.tracker.ran(ids[0], describe(error.__cause__ or error), failed=True)
+            if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.unfinished) == 1:
+                self.tracker.note_result(ids[0], describe(error.__cause__ or error), failed=True)
         self.tracker.end(result.final_output if result else None, error)
 
     async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
@@ -114,22 +133,22 @@ class _Watch(RunHooks[Any]):
                 messages = cast(list[Json], given.input)
                 tools = tool_names(agent.tools)
                 is_partial = bool(agent.handoffs or agent.mcp_servers)
-                request = Request(messages, given.instructions or "", tools, self._is_kept, is_partial)
-                briefed = await asyncio.to_thread(self.tracker.prepare, request)
-                return ModelInputData(cast(Any, briefed.messages), briefed.instructions or given.instructions)
+                request = Request(messages, given.instructions or "", tools, self._is_continued, is_partial)
+                prepared = await asyncio.to_thread(self.tracker.prepare, request)
+                return ModelInputData(cast(Any, prepared.messages), prepared.instructions or given.instructions)
         return given
 
     async def _format(self, failure: ToolErrorFormatterArgs[Any]) -> Any:
-        """The model is told only that a tool failed. This is the one place that is told why."""
+        """Records why a tool failed. The model only learns that it failed, and no other hook gets the cause."""
         with self.tracker.run.guard("record a step"):
             if failure.call_id in self.tracker.waiting:
                 cause = describe(failure.error) if failure.error else failure.default_message
-                self.tracker.failed(failure.call_id, cause)
+                self.tracker.note_failure(failure.call_id, cause)
         theirs = self._config.tool_error_formatter
         return await _awaited(theirs(failure)) if theirs else None
 
 
-def _follow(result: RunResultStreaming, watch: _Watch) -> None:
+def _follow(result: RunResultStreaming, hooks: _RecordingHooks) -> None:
     """Ends the run when its events end or, if nobody is reading them, when its task does."""
     events, task = result.stream_events, cast(asyncio.Task[Any], result.run_loop_task)
     is_read = False
@@ -137,7 +156,7 @@ def _follow(result: RunResultStreaming, watch: _Watch) -> None:
     def unattended(task: asyncio.Task[Any]) -> None:
         if not is_read:
             error = asyncio.CancelledError() if task.cancelled() else task.exception()
-            task.get_loop().run_in_executor(None, watch.end, result, error)
+            task.get_loop().run_in_executor(None, hooks.end, result, error)
 
     async def followed() -> AsyncIterator[Any]:
         nonlocal is_read
@@ -147,14 +166,14 @@ def _follow(result: RunResultStreaming, watch: _Watch) -> None:
                 async for event in stream:
                     yield event
         except (Exception, asyncio.CancelledError) as error:
-            await shielded(watch.end, None, error)
+            await shielded(hooks.end, None, error)
             raise
         except GeneratorExit:
             is_read = False
             if task.done():
                 unattended(task)
             raise
-        await shielded(watch.end, result, None)
+        await shielded(hooks.end, result, None)
 
     task.add_done_callback(unattended)
     result.stream_events = followed  # type: ignore[method-assign]

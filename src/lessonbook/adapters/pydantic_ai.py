@@ -1,4 +1,4 @@
-"""pydantic-ai: a capability."""
+"""The adapter for pydantic-ai. It is a capability."""
 
 import asyncio
 from collections.abc import Hashable
@@ -26,11 +26,24 @@ except ImportError as error:
     raise MissingExtraError("The adapter for pydantic-ai", "pydantic-ai") from error
 
 _trackers: dict[Hashable, tuple["Lessons", RunTracker[ModelMessage]]] = {}
-"""By the agent's run, with the capability that records it: an agent may have been given two."""
+"""The tracker of each agent run, with the capability that owns it, since an agent may have been given two."""
 
 
 class Lessons(AbstractCapability[Any]):
-    """Gives an agent its lessons and records its runs: `Agent(..., capabilities=[Lessons(book)])`."""
+    """A capability that gives a pydantic-ai agent its lessons and records its runs.
+
+    The run's id is `result.run_id`, unless `labelled` sets one.
+
+    Args:
+        book: The book to read lessons from and record runs in.
+        scope: The agent or tenant. `labelled` or an enclosing run may override it.
+
+    Raises:
+        UsageError: The book or the scope is invalid.
+
+    Example:
+        agent = Agent(model, tools=tools, capabilities=[Lessons(Lessonbook("support.db"))])
+    """
 
     def __init__(self, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> None:
         self._binding = Binding(book, scope)
@@ -42,10 +55,10 @@ class Lessons(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         if reflecting.get() or _key(ctx) in _trackers:
             return await handler()
-        tracker = RunTracker(self._binding.place(), _Form(), _words(ctx.prompt or ""), ctx.run_id)
+        tracker = RunTracker(self._binding.target(), _PydanticAiFormat(), _text_of(ctx.prompt or ""), ctx.run_id)
         _trackers[key := _key(ctx)] = self, tracker
         try:
-            with tracker.frame():
+            with tracker.activate():
                 result = await handler()
         except BaseException as error:
             await shielded(tracker.end, None, error)
@@ -59,7 +72,7 @@ class Lessons(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if tracker := self._tracker(ctx):
-            await asyncio.to_thread(_brief, tracker, request_context)
+            await asyncio.to_thread(_add_lessons, tracker, request_context)
         return request_context
 
     async def after_model_request(
@@ -67,12 +80,12 @@ class Lessons(AbstractCapability[Any]):
     ) -> ModelResponse:
         if tracker := self._tracker(ctx):
             with tracker.run.guard("record a reply"):
-                tracker.replied([_Form().plain(response)], response.usage.total_tokens)
+                tracker.replied([_PydanticAiFormat().plain(response)], response.usage.total_tokens)
         return response
 
     async def on_tool_validate_error(self, ctx: RunContext[Any], *, call: ToolCallPart, error: Any, **_: Any) -> Any:
         if tracker := self._tracker(ctx):
-            tracker.failed(call.tool_call_id, str(error))
+            tracker.note_failure(call.tool_call_id, str(error))
         raise error
 
     async def wrap_tool_execute(
@@ -80,14 +93,14 @@ class Lessons(AbstractCapability[Any]):
     ) -> Any:
         if (tracker := self._tracker(ctx)) is None:
             return await handler(args)
-        tracker.failed(call.tool_call_id, None)  # Another capability may have repaired the arguments.
+        tracker.note_failure(call.tool_call_id, None)  # Another capability may have repaired the arguments.
         try:
             result = await handler(args)
         except Exception as error:
             if not isinstance(error, ApprovalRequired | CallDeferred):
-                tracker.ran(call.tool_call_id, str(error) or type(error).__name__, failed=True)
+                tracker.note_result(call.tool_call_id, str(error) or type(error).__name__, failed=True)
             raise
-        tracker.ran(call.tool_call_id, result)
+        tracker.note_result(call.tool_call_id, result)
         return result
 
     def _tracker(self, ctx: RunContext[Any]) -> RunTracker[ModelMessage] | None:
@@ -95,8 +108,8 @@ class Lessons(AbstractCapability[Any]):
         return tracker if owner and owner._binding is self._binding else None
 
 
-class _Form:
-    """Of messages in which each request has one part."""
+class _PydanticAiFormat:
+    """The `MessageFormat` for messages that `_split` has divided, so that each request has one part."""
 
     def plain(self, message: ModelMessage) -> Json:
         if isinstance(message, ModelResponse):
@@ -108,17 +121,17 @@ class _Form:
             case parts.SystemPromptPart(content=content):
                 return {"role": "system", "content": content}
             case parts.UserPromptPart(content=content):
-                return {"role": "user", "content": _words(content)}
+                return {"role": "user", "content": _text_of(content)}
             case parts.ToolReturnPart() as part:
                 flag = {} if part.outcome == "success" else {"is_error": True}
                 text = part.model_response_str(wrap_if_error=False)
                 return {"role": "tool", "tool_call_id": part.tool_call_id, "content": text, **flag}
         return {"type": "other"}
 
-    def said(self, role: str, text: str) -> ModelMessage:
+    def text_message(self, role: str, text: str) -> ModelMessage:
         return ModelRequest.user_text_prompt(text) if role == "user" else ModelResponse([parts.TextPart(text)])
 
-    def called(self, id: str, step: Step) -> list[ModelMessage]:
+    def call_messages(self, id: str, step: Step) -> list[ModelMessage]:
         return [
             ModelResponse([ToolCallPart(step.tool, step.arguments, id)]),
             ModelRequest([parts.ToolReturnPart(step.tool, step.result, id)]),
@@ -134,26 +147,26 @@ class _Form:
         return replace(message, parts=[replace(part, content=[content, *part.files] if part.files else content)])
 
 
-def _brief(tracker: RunTracker[ModelMessage], context: ModelRequestContext) -> None:
+def _add_lessons(tracker: RunTracker[ModelMessage], context: ModelRequestContext) -> None:
     with tracker.run.guard("add lessons to a request"):
         parameters = context.model_request_parameters
         given = parameters.instruction_parts or []
         tools = [tool.name for tool in parameters.function_tools]
         request = Request(_split(context.messages), "\n\n".join(part.content for part in given), tools)
-        briefed = tracker.prepare(request)
-        if briefed.messages != request.messages:
-            context.messages = _joined(briefed.messages)
-        if added := briefed.instructions.removeprefix(request.instructions).strip():
+        prepared = tracker.prepare(request)
+        if prepared.messages != request.messages:
+            context.messages = _joined(prepared.messages)
+        if added := prepared.instructions.removeprefix(request.instructions).strip():
             instructions = [*given, parts.InstructionPart(added, dynamic=True)]
             context.model_request_parameters = replace(parameters, instruction_parts=instructions)
 
 
 def _key(ctx: RunContext[Any]) -> Hashable:
-    """Two tenants may choose the same run id, and an agent may share its usage with another."""
+    """Identifies a run by its id and its usage object. Two tenants may share the one, and two agents the other."""
     return ctx.run_id, id(ctx.usage)
 
 
-def _words(content: Any) -> str:
+def _text_of(content: Any) -> str:
     if isinstance(content, str):
         return content
     texts = (item.content if isinstance(item, parts.TextContent) else item for item in content)
@@ -161,7 +174,7 @@ def _words(content: Any) -> str:
 
 
 def _split(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Examples go between a system prompt and the task, which share one request."""
+    """Gives each part its own request, so that examples can go between the system prompt and the task."""
     split: list[ModelMessage] = []
     for message in messages:
         if isinstance(message, ModelRequest) and len(message.parts) != 1:

@@ -8,22 +8,22 @@ from pydantic_core import from_json
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.documents import Entry
-from lessonbook.formats.core.fields import Named, dig, digest, number, plain, tokens_in
+from lessonbook.formats.core.fields import RawRecord, content_hash, dig, normalize_name, number, tokens_in
 from lessonbook.formats.core.messages import Conversation, text_of
-from lessonbook.formats.core.reader import Found, Reader
-from lessonbook.formats.core.scores import outcome_of, passes
-from lessonbook.formats.core.times import moment, timing
+from lessonbook.formats.core.reader import LogItem, Reader
+from lessonbook.formats.core.scores import outcome_of, success_from_score
+from lessonbook.formats.core.times import parse_time, timing
 from lessonbook.records import Experience
 
 
 class Atif(Reader):
-    def accepts(self, record: Named) -> bool:
+    def accepts(self, record: RawRecord) -> bool:
         return str(record.raw.get("schema_version")).upper().startswith("ATIF")
 
-    def read(self, record: Named, entry: Entry) -> Iterable[Found]:
+    def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         fields, trial = self.log.fields, _trial(self.log.path)
         if trial and self.log.path and _is_side_file(self.log.path):
-            if not _acts(record.raw["steps"]):
+            if not _calls_tools(record.raw["steps"]):
                 raise LogError("it belongs to trajectory.json, and calls no tool")
             trial = {"task_name": trial.get("task_name")}  # The reward counts once.
         rewards = dig(trial, "verifier_result", "rewards") or {}
@@ -31,7 +31,7 @@ class Atif(Reader):
         success, score = outcome_of(record, fields.outcome)
         score = reward if score is None else score
         error = dig(trial, "exception_info", "exception_message") or dig(trial, "exception_info", "exception_type")
-        success = passes(score, 1) if success is None else success
+        success = success_from_score(score, 1) if success is None else success
         known = {
             "id": fields.id and record.name(fields.id),
             "group": record.name(fields.group) if fields.group else trial.get("task_name"),
@@ -43,7 +43,7 @@ class Atif(Reader):
 
 
 def _trial(path: Path | None) -> dict[str, Any]:
-    """A trial's folder holds result.json and agent/trajectory.json. The job's result.json names no trial."""
+    """Reads the trial's result.json, which lies beside agent/trajectory.json. The job's own names no trial."""
     for folder in path.resolve().parents[:2] if path else ():
         if (file := folder / "result.json").is_file():
             try:
@@ -61,44 +61,44 @@ def _is_side_file(path: Path) -> bool:
 
 
 def _runs(trajectory: Mapping[str, Any], known: dict[str, Any]) -> Iterator[Experience]:
-    talk = Conversation()
+    conversation = Conversation()
     for step in trajectory["steps"]:
-        _add(talk, step)
-    if talk.task is None and not talk.steps:
+        _add(conversation, step)
+    if conversation.task is None and not conversation.steps:
         raise LogError("the steps hold neither a user's task nor a tool call")
-    own = known.get("id") or Named(trajectory).name("trajectory_id", "session_id") or digest(trajectory)
-    times = timing(moment(step.get("timestamp")) for step in trajectory["steps"])
-    yield talk.run(**known | times | {"id": own})
+    own = known.get("id") or RawRecord(trajectory).name("trajectory_id", "session_id") or content_hash(trajectory)
+    times = timing(parse_time(step.get("timestamp")) for step in trajectory["steps"])
+    yield conversation.run(**known | times | {"id": own})
     for inner in trajectory.get("subagent_trajectories") or ():
-        if _acts(inner["steps"]):
-            name = inner.get("trajectory_id") or digest(inner["steps"][:1])
+        if _calls_tools(inner["steps"]):
+            name = inner.get("trajectory_id") or content_hash(inner["steps"][:1])
             yield from _runs(inner, {"id": f"{own}-{name}", "group": known.get("group") or own})
 
 
-def _acts(steps: list[dict[str, Any]]) -> bool:
+def _calls_tools(steps: list[dict[str, Any]]) -> bool:
     return any(step.get("tool_calls") and not step.get("is_copied_context") for step in steps)
 
 
-def _add(talk: Conversation, step: dict[str, Any]) -> None:
-    source, text = plain(step["source"]), text_of(step.get("message"))
+def _add(conversation: Conversation, step: dict[str, Any]) -> None:
+    source, text = normalize_name(step["source"]), text_of(step.get("message"))
     if source == "system":
-        talk.say("system", text if talk.task is None else "")
+        conversation.say("system", text if conversation.task is None else "")
     elif source == "user":
-        talk.say("user", text)
+        conversation.say("user", text)
     elif source != "agent":
         raise LogError(f"a step has the source {step['source'][:40]!r}; expected system, user or agent")
     elif not step.get("is_copied_context"):  # Those steps are another trajectory's.
-        talk.say("assistant", text)
+        conversation.say("assistant", text)
         calls = step.get("tool_calls") or []
         for call in calls:
-            talk.call(call)
+            conversation.call(call)
         results = dig(step, "observation", "results") or ()
         for at, result in enumerate(results):
             if result.get("source_call_id") or calls:
-                # One screen of a terminal answers all the commands of a step; it follows the last.
+                # A single terminal screen is the output of all the step's commands, so it is attached to the last.
                 key = result.get("source_call_id") or calls[at if len(results) == len(calls) else -1].get(
                     "tool_call_id"
                 )
                 flags = {name: dig(result, "extra", name) for name in ("is_error", "exit_code")}
-                talk.answer({"id": key, "content": result.get("content"), **flags})
-        talk.tokens += tokens_in(step.get("metrics"))
+                conversation.answer({"id": key, "content": result.get("content"), **flags})
+        conversation.tokens += tokens_in(step.get("metrics"))

@@ -8,20 +8,20 @@ from lessonbook.errors import LogError
 from lessonbook.formats.chats import Chats
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import Damage, Entry
-from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, SESSIONS, THREADS, Named, well_formed
+from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, SESSION_IDS, THREAD_IDS, RawRecord, well_formed
 from lessonbook.formats.core.messages import Conversation, text_of
-from lessonbook.formats.core.reader import Found, Log, Reader
+from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.scores import NOTES, SCORES, VERDICTS
 
-_OF_EVENT = frozenset({"id", "uuid", "error", "status", "result", "usage", "input", "duration", "durationms"})
-_OF_RUN = ("outcome", "verdict", "label", "error", *NOTES)
-_OF_CALL = ("success", "errormessage", "exception")
+_EVENT_FIELDS = frozenset({"id", "uuid", "error", "status", "result", "usage", "input", "duration", "durationms"})
+_RUN_FIELDS = ("outcome", "verdict", "label", "error", *NOTES)
+_CALL_FIELDS = ("success", "errormessage", "exception")
 
 
 @dataclass
 class _Thread:
     line: int | None
-    talk: Conversation = field(default_factory=Conversation)
+    conversation: Conversation = field(default_factory=Conversation)
     about: dict[str, Any] = field(default_factory=dict)
     lost: int | None = None
 
@@ -32,68 +32,69 @@ class Events(Reader):
         self._threads: dict[str | None, _Thread] = {}
         self._last: _Thread | None = None
         self._gap: int | None = None
-        self._of_run = (*_OF_RUN, *filter(None, [log.fields.id, log.fields.group, log.fields.outcome]))
+        self._run_fields = (*_RUN_FIELDS, *filter(None, [log.fields.id, log.fields.group, log.fields.outcome]))
 
-    def accepts(self, record: Named) -> bool:
+    def accepts(self, record: RawRecord) -> bool:
         return is_message(_message(record)) or (record.has("tool", "tool_name") and self._key(record) is not None)
 
-    def mixed_in(self, record: Named) -> list[Any]:
+    def interleaved_messages(self, record: RawRecord) -> list[Any]:
         """The messages in a list that holds those of several conversations, as the dump of a table does."""
-        if record.has(*IDS, *GROUPS, *VERDICTS, *SCORES) or record.first(*self._of_run) is not None:
-            return []  # It speaks of one run.
+        if record.has(*IDS, *GROUPS, *VERDICTS, *SCORES) or record.first(*self._run_fields) is not None:
+            return []  # The record describes a single run.
         lists = (value for value in record.raw.values() if isinstance(value, list) and any(map(is_message, value[:1])))
-        named = (messages for messages in lists if self._conversation(messages[0]))
-        return next((messages for messages in named if len(set(map(self._conversation, messages)) - {None}) > 1), [])
+        named = (messages for messages in lists if self._conversation_id(messages[0]))
+        return next((messages for messages in named if len(set(map(self._conversation_id, messages)) - {None}) > 1), [])
 
-    def read(self, record: Named, entry: Entry) -> Iterable[Found]:
+    def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         key = self._key(record)
         thread = self._last = self._threads.setdefault(key, _Thread(entry.line))
         thread.lost, self._gap = thread.lost or self._gap, None
         about = {name: value for name, value in record.keys.items() if value not in (None, "")}
         if is_message(message := _message(record)):
-            thread.talk.add(message)
+            thread.conversation.add(message)
         else:
             if record.first("tool", "tool_name"):
-                thread.talk.step(about | {"tool": record.first("tool", "tool_name")})
-            thread.talk.output = text_of(record.first(*OUTPUTS[1:3])) or thread.talk.output
+                thread.conversation.step(about | {"tool": record.first("tool", "tool_name")})
+            thread.conversation.output = text_of(record.first(*OUTPUTS[1:3])) or thread.conversation.output
         if record.first("tool", "tool_name", "tool_call_id"):
-            about = {name: value for name, value in about.items() if name not in _OF_CALL}  # They speak of the call.
-        thread.about |= {name: value for name, value in about.items() if name not in _OF_EVENT}
+            # These fields describe the call, not the run.
+            about = {name: value for name, value in about.items() if name not in _CALL_FIELDS}
+        thread.about |= {name: value for name, value in about.items() if name not in _EVENT_FIELDS}
         thread.about |= {self.log.fields.id: key} if self.log.fields.id else {"id": key}
         return ()
 
-    def lose(self, damage: Damage) -> None:
+    def on_damage(self, damage: Damage) -> None:
         quoted = (damage.text or "").split('"')[1:-1]
         named = [self._threads[text] for text in quoted if text in self._threads]
         for thread in named or filter(None, [self._last]):
             thread.lost = damage.line
         self._gap = None if named else damage.line
 
-    def finish(self) -> Iterable[Found]:
+    def finish(self) -> Iterable[LogItem]:
         chats = Chats(self.log)
         for thread in self._threads.values():
             try:
                 if thread.lost:
                     raise LogError(f"the run that starts here is left out, because line {thread.lost} is damaged")
                 with well_formed():
-                    found = chats.keep(thread.talk, Named(thread.about))
+                    found = chats.add_run(thread.conversation, RawRecord(thread.about))
             except LogError as error:
                 found = [self.log.skip(thread.line, str(error))]
             yield from found
         yield from chats.finish()
 
-    def _conversation(self, message: Any) -> str | None:
-        """A conversation's id goes before a run's, since each of its turns may have a run of its own."""
-        names = [self.log.fields.id] if self.log.fields.id else [*SESSIONS, "run_id", *GROUPS]
-        return Named(message).name(*names) if isinstance(message, dict) else None
+    def _conversation_id(self, message: Any) -> str | None:
+        """Prefers a conversation id to a run id, since each turn of a conversation may have its own run id."""
+        names = [self.log.fields.id] if self.log.fields.id else [*SESSION_IDS, "run_id", *GROUPS]
+        return RawRecord(message).name(*names) if isinstance(message, dict) else None
 
-    def _key(self, record: Named) -> str | None:
+    def _key(self, record: RawRecord) -> str | None:
         if self.log.fields.id:
             return record.name(self.log.fields.id)
-        return record.name(*THREADS, *GROUPS) or (None if is_message(_message(record)) else record.name("id"))
+        return record.name(*THREAD_IDS, *GROUPS) or (None if is_message(_message(record)) else record.name("id"))
 
 
-def _message(record: Named) -> Any:
+def _message(record: RawRecord) -> Any:
     """The record as a message. The columns of a table may be spelled in any way."""
     if is_message(record.raw) and "Content" not in record.raw:
         return record.raw

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.fields import Fields
-from lessonbook.formats.core.reader import Found, Log
+from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.recognise import EXPECTED, read_stream
@@ -18,19 +18,29 @@ _SUFFIXES = frozenset({"", ".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", 
 _STDIN = "standard input"
 _NO_TRACE = "its spans hold no model or tool call, or no score names an outcome; --outcome-field chooses a score"
 
-Progress = Callable[[int, int | None], None]
+ProgressCallback = Callable[[int, int | None], None]
 
 
 def read_logs(
     paths: Sequence[str | os.PathLike[str]],
     fields: Fields = Fields(),  # noqa: B008  It is frozen.
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     book: Path | None = None,
-) -> Iterator[Found]:
-    """The runs in files, folders or "-" for standard input, what was skipped, and last the outcomes by id.
+) -> Iterator[LogItem]:
+    """Reads logs in any supported format. It yields runs and skipped records first, and outcomes by id last.
 
-    `progress` is given the bytes done and the bytes in total. A path that yields nothing raises LogError, but
-    only after all the others have been read. A folder's files that belong to `book` are passed over.
+    Args:
+        paths: Files, folders, or "-" for standard input.
+        fields: Where to find the id, group, outcome and messages, if the log has unusual names for them.
+        progress: Called with the bytes read so far, and the total if it is known.
+        book: The path of a SQLite book, whose own files are ignored inside folders.
+
+    Raises:
+        LogError: A path does not exist, or holds no run. The latter is raised after all other paths are read.
+
+    Example:
+        items = read_logs(["logs/"], Fields(outcome="meta.passed"))
+        runs = [item for item in items if isinstance(item, Experience)]
     """
     listed = {os.fspath(path): _files(os.fspath(path), book) for path in paths}
     files = {str(file) if file else _STDIN: file for found in listed.values() for file in found}
@@ -44,9 +54,9 @@ def read_logs(
         else:
             yield found
     yield from outcomes
-    yield from (Skipped(file=file, reason=reason) for file, reason in job.barren.items() if file not in named)
-    failures = [f"{file}: {reason}." for file, reason in job.barren.items() if file in named]
-    empty = (folder for folder in sorted(folders) if all(str(file) in job.barren for file in listed[folder]))
+    yield from (Skipped(file=file, reason=reason) for file, reason in job.empty_files.items() if file not in named)
+    failures = [f"{file}: {reason}." for file, reason in job.empty_files.items() if file in named]
+    empty = (folder for folder in sorted(folders) if all(str(file) in job.empty_files for file in listed[folder]))
     failures += [f"{folder}: no run found in this folder." for folder in empty]
     if failures:
         raise LogError("\n".join([*failures, EXPECTED]))
@@ -60,57 +70,59 @@ def _files(name: str, book: Path | None) -> list[Path | None]:
         if not name or not path.is_dir():
             os.stat(name)  # noqa: PTH116  A Path takes "" for the current folder.
             return [path]
-        inside = (file for file in sorted(path.rglob("*")) if file.is_file() and not (book and _is_of(book, file)))
+        inside = (
+            file for file in sorted(path.rglob("*")) if file.is_file() and not (book and _belongs_to_book(book, file))
+        )
         return [file for file in inside if not any(part.startswith(".") for part in file.relative_to(path).parts)]
     except OSError as error:
         raise LogError(f"{name}: {str(error.strerror).lower()}. Check the path.") from None
 
 
-def _is_of(book: Path, file: Path) -> bool:
+def _belongs_to_book(book: Path, file: Path) -> bool:
     names = [book.name + ending for ending in ("", "-wal", "-shm", "-journal", "-outbox")]
     return any(part.name in names and part.parent.samefile(book.parent) for part in (file, file.parent))
 
 
 class _Import:
-    def __init__(self, fields: Fields, progress: Progress | None, files: list[Path | None]) -> None:
-        self.barren: dict[str, str] = {}
-        """The files that gave nothing, and why."""
+    def __init__(self, fields: Fields, progress: ProgressCallback | None, files: list[Path | None]) -> None:
+        self.empty_files: dict[str, str] = {}
+        """The files that yielded nothing, each with the reason."""
         self._fields, self._progress, self._traces = fields, progress, Traces(fields.outcome)
         sizes = [file.stat().st_size for file in files if file and file.is_file()]
         self._done, self._total = 0, sum(sizes) if len(sizes) == len(files) else None
 
-    def read(self, files: dict[str, Path | None], named: set[str]) -> Iterator[Found]:
+    def read(self, files: dict[str, Path | None], named: set[str]) -> Iterator[LogItem]:
         for name, file in files.items():
             if file and name not in named and file.suffix.lower() not in _SUFFIXES and not file.suffix[1:].isdigit():
                 self._advance(file.stat().st_size)
-                self.barren[name] = "not a log, by its name"
+                self.empty_files[name] = "not a log, going by its extension"
             else:
                 yield from self._file(Log(name, self._fields, self._traces, file))
         for found in self._traces.finish():
-            if isinstance(found, Skipped) and self.barren.get(found.file, "").endswith(f"({_NO_TRACE})"):
-                self.barren[found.file] = f"no run found ({found.reason})"
+            if isinstance(found, Skipped) and self.empty_files.get(found.file, "").endswith(f"({_NO_TRACE})"):
+                self.empty_files[found.file] = f"no run found ({found.reason})"
             yield found
-        for name in self._traces.fruitful:
-            self.barren.pop(name, None)
+        for name in self._traces.productive:
+            self.empty_files.pop(name, None)
 
-    def _file(self, log: Log) -> Iterator[Found]:
-        """Bad lines are held back until the file proves to be a log, since otherwise one error says it all."""
+    def _file(self, log: Log) -> Iterator[LogItem]:
+        """Reads one file. Bad lines are reported only once it proves to be a log; otherwise one error is enough."""
         bad: list[Skipped] = []
-        fruitful = False
+        productive = False
         for found in self._contents(log):
-            if isinstance(found, Skipped) and not fruitful:
+            if isinstance(found, Skipped) and not productive:
                 bad.append(found)
             else:
                 yield from (*bad, found)
-                bad, fruitful = [], True
+                bad, productive = [], True
         traced = log.name in self._traces.files
         yield from bad if traced else ()
-        if not fruitful:
+        if not productive:
             first = bad[0] if bad else log.skip(None, "it is empty, or no task in it was answered")
             cause = _NO_TRACE if traced else f"line {first.line}: {first.reason}" if first.line else first.reason
-            self.barren[log.name] = f"no run found ({cause})"
+            self.empty_files[log.name] = f"no run found ({cause})"
 
-    def _contents(self, log: Log) -> Iterator[Found]:
+    def _contents(self, log: Log) -> Iterator[LogItem]:
         try:
             with log.path.open("rb") if log.path else nullcontext(sys.stdin.buffer) as file:
                 yield from read_stream(Stream(file, self._advance), log)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lessonbook.formats.core.fields import Named, dig, parsed, tokens_in
+from lessonbook.formats.core.fields import RawRecord, decode_json, dig, tokens_in
 from lessonbook.formats.core.messages import Conversation, reply_in
 from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
-from lessonbook.formats.core.times import moment
+from lessonbook.formats.core.times import parse_time
 from lessonbook.records import as_text
 from lessonbook.text.tool_errors import is_no_error
 
@@ -17,18 +17,18 @@ _GROUPS = ("reference_example_id", "extra.thread_id", "extra.session_id", "extra
 
 
 class LangSmith(TraceReader):
-    def accepts(self, record: Named) -> bool:
+    def accepts(self, record: RawRecord) -> bool:
         return record.has("run_type", "dotted_order") or _is_feedback(record)
 
-    def parts(self, record: Named) -> Iterable[Span | Score]:
+    def parts(self, record: RawRecord) -> Iterable[Span | Score]:
         return [_feedback(record)] if _is_feedback(record) else self._parts(record, None)
 
-    def _parts(self, run: Named, outer: Span | None) -> Iterator[Span | Score]:
+    def _parts(self, run: RawRecord, outer: Span | None) -> Iterator[Span | Score]:
         own = str(run.keys["id"] if run.has("id") else run.keys["runid"])
         parent = run.name("parent_run_id") or (outer.id if outer else None)
         root = str(run.first("dotted_order") or "").partition(".")[0].partition("Z")[2]
         trace = run.name("trace_id") or root or (outer and outer.trace) or parent or own
-        outputs, error = parsed(run.first("outputs")), run.first("error")
+        outputs, error = decode_json(run.first("outputs")), run.first("error")
         error = None if is_no_error(error) else error
         kind = _KINDS.get(str(run.first("run_type")).lower(), "agent" if run.has("run_type") and not parent else None)
         usage = run.first("total_tokens") or dig(outputs, "usage") or dig(outputs, "usage_metadata")
@@ -38,9 +38,9 @@ class LangSmith(TraceReader):
             parent=parent,
             kind=kind,
             name=run.name("name") or "",
-            start=moment(run.first("start_time")),
-            end=moment(run.first("end_time")),
-            input=parsed(run.first("inputs")),
+            start=parse_time(run.first("start_time")),
+            end=parse_time(run.first("end_time")),
+            input=decode_json(run.first("inputs")),
             output=outputs,
             error=as_text(error) if error or run.keys.get("status") == "error" else None,
             whole=not parent and bool(run.first("child_runs")),
@@ -49,18 +49,18 @@ class LangSmith(TraceReader):
             group=run.name(self.log.fields.group) if self.log.fields.group else run.name(*_GROUPS),
         )
         yield span
-        for name, stats in (parsed(run.first("feedback_stats")) or {}).items():
+        for name, stats in (decode_json(run.first("feedback_stats")) or {}).items():
             value = stats.get("avg") if stats.get("avg") is not None else next(iter(stats.get("values") or ()), None)
             yield Score(trace, name, value, own)
-        for child in parsed(run.first("child_runs")) or ():
-            yield from self._parts(Named(child), span)
+        for child in decode_json(run.first("child_runs")) or ():
+            yield from self._parts(RawRecord(child), span)
 
 
-def _is_feedback(record: Named) -> bool:
+def _is_feedback(record: RawRecord) -> bool:
     return record.has("run_id") and record.has("key") and record.has("score", "value", "comment")
 
 
-def _feedback(record: Named) -> Score:
+def _feedback(record: RawRecord) -> Score:
     run = str(record.keys["runid"])
     trace = record.name("trace_id") or run
     by_model = record.first("feedback_source.type") in ("model", "auto_eval", "evaluator")

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lessonbook.formats.core.dialects import CALL_KEYS, RESULT_KEYS
-from lessonbook.formats.core.fields import Named, dig, number, parsed, tokens_in, well_formed
+from lessonbook.formats.core.fields import RawRecord, decode_json, dig, number, tokens_in, well_formed
 from lessonbook.formats.core.messages import text_of
 from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
-from lessonbook.formats.core.times import moment
+from lessonbook.formats.core.times import parse_time
 from lessonbook.formats.core.traces import Traces
 from lessonbook.records import Experience, as_text
 
@@ -42,7 +42,17 @@ _Events = list[tuple[str, dict[str, Any]]]
 
 
 def from_otlp(*documents: Mapping[str, Any]) -> list[Experience]:
-    """The runs in parsed OTLP JSON documents. Pass together all the documents that hold spans of one trace."""
+    """Converts OpenTelemetry traces into runs. A trace that is incomplete or has no content is left out.
+
+    Args:
+        *documents: Parsed OTLP JSON. Pass all the documents that hold spans of one trace in the same call.
+
+    Raises:
+        LogError: A document is malformed.
+
+    Example:
+        book.add_experiences(from_otlp(json.loads(Path("traces.json").read_text())))
+    """
     traces = Traces()
     with well_formed():
         for document in documents:
@@ -52,21 +62,21 @@ def from_otlp(*documents: Mapping[str, Any]) -> list[Experience]:
 
 
 class Otlp(TraceReader):
-    def accepts(self, record: Named) -> bool:
+    def accepts(self, record: RawRecord) -> bool:
         return record.has("resourceSpans", *_SCOPES) or bool(record.first("batches.0.resource", "trace.resourceSpans"))
 
-    def parts(self, record: Named) -> Iterable[Span | Score]:
+    def parts(self, record: RawRecord) -> Iterable[Span | Score]:
         return parts_of(record.raw, self.log.fields.group)
 
 
 def parts_of(document: Mapping[str, Any], group: str | None = None) -> Iterator[Span | Score]:
     """The spans and scores in a document. `group` names the attribute that ties runs together."""
-    for resource in Named(document).first("resourceSpans", "batches", "trace.resourceSpans") or [document]:
-        for scope in Named(resource).first(*_SCOPES) or ():
+    for resource in RawRecord(document).first("resourceSpans", "batches", "trace.resourceSpans") or [document]:
+        for scope in RawRecord(resource).first(*_SCOPES) or ():
             for raw in scope.get("spans") or ():
                 tags = _attributes(raw)
                 events = [(event.get("name", ""), _attributes(event)) for event in raw.get("events") or ()]
-                yield (span := _span(Named(raw), tags, events, group))
+                yield (span := _span(RawRecord(raw), tags, events, group))
                 yield from _scores(span, tags, events)
 
 
@@ -83,16 +93,16 @@ def _scores(span: Span, tags: dict[str, Any], events: _Events) -> Iterator[Score
         yield Score(span.trace, str(tags[name]), value, judged, comment, by_model=judge not in ("HUMAN", "CODE"))
 
 
-def _span(record: Named, tags: dict[str, Any], events: _Events, group: str | None) -> Span:
+def _span(record: RawRecord, tags: dict[str, Any], events: _Events, group: str | None) -> Span:
     for name, event in events:
         tags = event | tags if name.startswith(("gen_ai.client.inference", "gen_ai.content")) else tags
     kind = _kind(tags)
     name = _pick(tags, *_TOOL_NAMES) or str(record.first("name") or "").removeprefix("execute_tool ")
-    # What a tool's span gives as messages is only its call and result again, which the model's spans tell.
-    heard, said = (None, None) if kind == "tool" else _messages(tags, events)
-    given, returned = _pick(tags, *_INPUTS) or heard or _pick(tags, *_PLAIN_INPUTS), _pick(tags, *_OUTPUTS)
+    # The messages of a tool's span only repeat its call and result, which the model's spans already have.
+    inputs, outputs = (None, None) if kind == "tool" else _messages(tags, events)
+    given, returned = _pick(tags, *_INPUTS) or inputs or _pick(tags, *_PLAIN_INPUTS), _pick(tags, *_OUTPUTS)
     if returned is None:
-        returned = said or _pick(tags, *_PLAIN_OUTPUTS)
+        returned = outputs or _pick(tags, *_PLAIN_OUTPUTS)
     usage = tags.get("llm.token_count.total") or {key: tags.get(f"gen_ai.usage.{key}") for key in _USAGE}
     trace, own = _hex(record.first("traceId")), _hex(record.first("spanId"))
     if not trace or not own:
@@ -103,15 +113,15 @@ def _span(record: Named, tags: dict[str, Any], events: _Events, group: str | Non
         parent=_hex(record.first("parentSpanId")),
         kind=kind,
         name=str(name),
-        start=moment(record.first("startTimeUnixNano")),
-        end=moment(record.first("endTimeUnixNano")),
+        start=parse_time(record.first("startTimeUnixNano")),
+        end=parse_time(record.first("endTimeUnixNano")),
         input=given,
         output=returned,
         error=_error(record.first("status") or {}, tags, events),
         call_id=as_text(_pick(tags, *_CALL_IDS)) or None,
-        instructions=text_of(parsed(tags.get("gen_ai.system_instructions"))),
+        instructions=text_of(decode_json(tags.get("gen_ai.system_instructions"))),
         tokens=tokens_in(usage),
-        group=Named(tags).name(group)
+        group=RawRecord(tags).name(group)
         if group
         else as_text(_pick(tags, "gen_ai.conversation.id", "session.id")) or None,
     )
@@ -125,11 +135,11 @@ def _kind(tags: dict[str, Any]) -> Any:
 
 
 def _messages(tags: dict[str, Any], events: _Events) -> tuple[Any, Any]:
-    """The messages that a span was given, and those that it gave."""
-    heard, said = _event_messages(events)
+    """Returns the input messages and the output messages of a span."""
+    inputs, outputs = _event_messages(events)
     return (
-        tags.get("gen_ai.input.messages") or _indexed(tags, "llm.input_messages.", "gen_ai.prompt.") or heard,
-        tags.get("gen_ai.output.messages") or _indexed(tags, "llm.output_messages.", "gen_ai.completion.") or said,
+        tags.get("gen_ai.input.messages") or _indexed(tags, "llm.input_messages.", "gen_ai.prompt.") or inputs,
+        tags.get("gen_ai.output.messages") or _indexed(tags, "llm.output_messages.", "gen_ai.completion.") or outputs,
     )
 
 
@@ -194,20 +204,20 @@ def _listed(node: Any) -> Any:
 
 
 def _event_messages(events: _Events) -> tuple[list[Any], list[Any]]:
-    """Before version 1.37 of the conventions, each message was an event."""
-    heard, said = [], []
+    """Returns input and output messages from events, where the conventions kept them before version 1.37."""
+    inputs, outputs = [], []
     for name, event in events:
-        body = parsed(event.get("gen_ai.event.content")) or event
+        body = decode_json(event.get("gen_ai.event.content")) or event
         if match := _MESSAGE_EVENT.fullmatch(name):
-            heard.append({**body, "role": match[1], "content": _blocks(body.get("content"))})
+            inputs.append({**body, "role": match[1], "content": _blocks(body.get("content"))})
         elif name == "gen_ai.choice":
-            message = parsed(body.get("message"))
-            said.append({"role": "assistant"} | (message if isinstance(message, dict) else {"content": message}))
-    return heard, said
+            message = decode_json(body.get("message"))
+            outputs.append({"role": "assistant"} | (message if isinstance(message, dict) else {"content": message}))
+    return inputs, outputs
 
 
 def _blocks(content: Any) -> Any:
     """An attribute cannot hold a list of objects, so a message's blocks are written as JSON."""
-    found = parsed(content)
+    found = decode_json(content)
     is_blocks = isinstance(found, list) and any(dig(block, key) for block in found for key in _BLOCK_KEYS)
     return found if is_blocks else content

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.documents import Entry
-from lessonbook.formats.core.fields import IDS, Named
-from lessonbook.formats.core.reader import Found, Log, Reader
-from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, passes, verdict
+from lessonbook.formats.core.fields import IDS, RawRecord
+from lessonbook.formats.core.reader import Log, LogItem, Reader
+from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, success_from_score, verdict
 from lessonbook.records import Outcome
 
 
@@ -15,14 +15,14 @@ class Outcomes(Reader):
         super().__init__(log)
         self._outcomes: list[Outcome] = []
 
-    def accepts(self, record: Named) -> bool:
+    def accepts(self, record: RawRecord) -> bool:
         field = self.log.fields.outcome
-        told = record.first(field) is not None or record.has(field) if field else self._has_outcome(record)
-        # Anything with a list of objects is a run in a shape that is not known, and must not pass for an outcome.
+        has_outcome = record.first(field) is not None or record.has(field) if field else self._has_outcome(record)
+        # A record with a list of objects is a run in an unknown format, and must not be mistaken for an outcome.
         nested = any(isinstance(value, list) or _is_nested(value) for value in record.raw.values())
-        return told and not nested and not self.log.fields.messages and record.has(*self._ids())
+        return has_outcome and not nested and not self.log.fields.messages and record.has(*self._ids())
 
-    def read(self, record: Named, entry: Entry) -> Iterable[Found]:
+    def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         if not (run := record.name(*self._ids())):
             raise LogError("the id is missing")
         success, score = outcome_of(record, self.log.fields.outcome)
@@ -34,10 +34,10 @@ class Outcomes(Reader):
             self._outcomes.append(Outcome(id=run, success=success, score=score, note=note))
         return ()
 
-    def finish(self) -> Iterable[Found]:
+    def finish(self) -> Iterable[LogItem]:
         highest = max((outcome.score or 0 for outcome in self._outcomes), default=0)
         for outcome in self._outcomes:
-            success = passes(outcome.score, highest) if outcome.success is None else outcome.success
+            success = success_from_score(outcome.score, highest) if outcome.success is None else outcome.success
             yield outcome.model_copy(update={"success": success})
 
     def _ids(self) -> tuple[str, ...]:
@@ -45,7 +45,7 @@ class Outcomes(Reader):
         return (self.log.fields.id,) if self.log.fields.id else ("run_id", "trace_id", *IDS)
 
     @staticmethod
-    def _has_outcome(record: Named) -> bool:
+    def _has_outcome(record: RawRecord) -> bool:
         return record.has(*VERDICTS, *SCORES, *LABELS[:2], "feedback") or (record.has(*LABELS) and len(record.raw) <= 3)
 
 

@@ -1,4 +1,4 @@
-"""Hands each record of a text to the reader of its format."""
+"""Detects the format of each record in a file, and passes the record to that format's reader."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,8 +11,8 @@ from lessonbook.formats.claude_code import ClaudeCode
 from lessonbook.formats.codex import Codex
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import CHUNK, Damage, Entry, entries
-from lessonbook.formats.core.fields import Named, well_formed
-from lessonbook.formats.core.reader import Found, Log, Reader
+from lessonbook.formats.core.fields import RawRecord, well_formed
+from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.events import Events
 from lessonbook.formats.langfuse import Langfuse
@@ -28,12 +28,12 @@ EXPECTED = (
     "a Claude Code or Codex transcript, or outcomes by id. If the messages have an unusual name, give --messages-field."
 )
 _FORMATS = (Native, Atif, Otlp, LangSmith, Langfuse, Codex, ClaudeCode)
-"""The formats with the surest signs come first. Single messages, plain runs and outcomes follow them."""
+"""Tried in order, the most distinctive first. `Events`, `Chats` and `Outcomes` are tried after them."""
 MAX_BAD_RECORDS = 10_000
-"""A file is given up after this many in a row."""
+"""Reading a file stops after this many bad records in a row."""
 
 
-def read_stream(stream: Stream, log: Log) -> Iterator[Found]:
+def read_stream(stream: Stream, log: Log) -> Iterator[LogItem]:
     readers, text = _Readers(log), stream.text()
     try:
         head = text.read(CHUNK)
@@ -43,13 +43,13 @@ def read_stream(stream: Stream, log: Log) -> Iterator[Found]:
         for entry in rows(head, text, *header) if header else entries(head, text):
             if stream.fault and isinstance(entry, Damage):
                 entry.reason = f"{entry.reason}; {stream.fault}"
-            yield from readers.lose(entry) if isinstance(entry, Damage) else readers.read(entry)
+            yield from readers.on_damage(entry) if isinstance(entry, Damage) else readers.read(entry)
             if readers.bad_in_a_row >= MAX_BAD_RECORDS:
                 raise LogError(f"{MAX_BAD_RECORDS:,} bad records in a row; the rest was not read")
         if stream.fault:
             raise LogError(stream.fault)
     except (LogError, UnicodeError) as error:
-        readers.lose(Damage("", readers.line + 1))
+        readers.on_damage(Damage("", readers.line + 1))
         yield log.skip(None, str(error))
     for reader in readers.used:
         yield from reader.finish()
@@ -63,20 +63,20 @@ class _Readers:
         self.used: dict[Reader, None] = {}
         self.line = self.bad_in_a_row = 0
 
-    def read(self, entry: Entry) -> list[Found]:
+    def read(self, entry: Entry) -> list[LogItem]:
         self.line, self.bad_in_a_row = entry.line or self.line, self.bad_in_a_row + 1
         found = self._read(entry.value, entry)
         return self._inside(entry) if found is None else found
 
-    def lose(self, damage: Damage) -> list[Found]:
+    def on_damage(self, damage: Damage) -> list[LogItem]:
         self.bad_in_a_row += 1
         if damage.was_record:
             for reader in self._all:
-                reader.lose(damage)
+                reader.on_damage(damage)
         return [self._log.skip(damage.line, damage.reason)]
 
-    def _read(self, value: Any, entry: Entry) -> list[Found] | None:
-        """What the reader of this value's format makes of it, or None if it has none."""
+    def _read(self, value: Any, entry: Entry) -> list[LogItem] | None:
+        """Passes the value to the reader of its format. Returns None if no reader accepts it."""
         if isinstance(value, list) and any(map(is_message, value[:1])):
             value = {self._log.fields.messages or "messages": value}
         if not isinstance(value, dict):
@@ -84,8 +84,8 @@ class _Readers:
         reader: Reader | None = None
         try:
             with well_formed():
-                record = Named(value)
-                if messages := self._events.mixed_in(record):
+                record = RawRecord(value)
+                if messages := self._events.interleaved_messages(record):
                     return self._each(messages, entry)
                 if (reader := self._reader_of(record)) is None:
                     return None
@@ -93,19 +93,19 @@ class _Readers:
                 return list(reader.read(record, entry))
         except LogError as error:
             if reader:
-                reader.reject(Damage(str(error), self.line, as_text(value)))
+                reader.on_malformed(Damage(str(error), self.line, as_text(value)))
             return [self._log.skip(entry.line, str(error))]
 
-    def _reader_of(self, record: Named) -> Reader | None:
-        if self._chats.is_sure(record):
+    def _reader_of(self, record: RawRecord) -> Reader | None:
+        if self._chats.has_messages(record):
             return self._chats
         return next((reader for reader in self._all if reader.accepts(record)), None)
 
-    def _each(self, values: list[Any], entry: Entry) -> list[Found]:
+    def _each(self, values: list[Any], entry: Entry) -> list[LogItem]:
         read = ((value, self._read(value, entry)) for value in values)
         return [part for value, found in read for part in (self._unknown(value, entry) if found is None else found)]
 
-    def _inside(self, entry: Entry) -> list[Found]:
+    def _inside(self, entry: Entry) -> list[LogItem]:
         """The runs in a wrapper with an unusual name, or in an object that has their ids as its keys."""
         value, inner = entry.value, []
         by_id = isinstance(value, dict) and all(isinstance(item, dict) for item in value.values())
@@ -117,14 +117,14 @@ class _Readers:
         return self._each(inner, entry) if any(map(self._holds_run, inner[:20])) else self._unknown(value, entry)
 
     def _holds_run(self, value: Any) -> bool:
-        """Single messages and outcomes do not count: they would be parts of a run in a shape that is not known."""
+        """Whether the value is a whole run. A single message or outcome may be part of a run in an unknown format."""
         whole = (reader for reader in self._all if not isinstance(reader, Events | Outcomes))
         with suppress(LogError), well_formed():
-            record = Named(value)
+            record = RawRecord(value)
             return any(reader.accepts(record) for reader in whole)
         return False
 
-    def _unknown(self, value: Any, entry: Entry) -> list[Found]:
+    def _unknown(self, value: Any, entry: Entry) -> list[LogItem]:
         keys = ", ".join(key[:30] for key in list(value)[:8]) if isinstance(value, dict) else ""
         reason = f"no readable messages in a record with the fields {keys}" if keys else "not a record of a run"
         return [self._log.skip(entry.line, reason)]

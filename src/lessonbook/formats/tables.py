@@ -9,7 +9,7 @@ from typing import TextIO
 from lessonbook.errors import LogError
 from lessonbook.formats.chats import MESSAGES
 from lessonbook.formats.core.documents import MAX_RECORD, Damage, Entry, check_values
-from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, TASKS, Fields, plain
+from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, TASKS, Fields, normalize_name
 from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS
 
 _KNOWN = (*IDS, *GROUPS, *TASKS, *OUTPUTS, *MESSAGES, *VERDICTS, *SCORES, *LABELS, *NOTES, "role", "content", "tool")
@@ -18,14 +18,14 @@ _TOTALS = ("total", "totals", "grandtotal", "合计", "总计")
 
 
 def header_of(head: str, fields: Fields) -> tuple[int, str] | None:
-    """The number of lines above the header, and the separator, if this text starts like a table of runs."""
-    known = {plain(name) for name in (*_KNOWN, *filter(None, vars(fields).values()))}
+    """Returns the number of lines above the header and the separator, or None if this is not a table of runs."""
+    known = {normalize_name(name) for name in (*_KNOWN, *filter(None, vars(fields).values()))}
     best, found = 0, None
     for above, line in enumerate(head.split("\n", _TITLE_LINES)[:_TITLE_LINES]):
         if line.lstrip().startswith(("{", "[")):
             break
         for separator in ",;\t|":
-            names = {plain(cell) for cell in line[:10_000].split(separator) if len(cell) < 80}
+            names = {normalize_name(cell) for cell in line[:10_000].split(separator) if len(cell) < 80}
             if len(names & known) > best:
                 best, found = len(names & known), (above, separator)
         if best > 1:
@@ -48,12 +48,14 @@ def rows(head: str, rest: TextIO, above: int, separator: str) -> Iterator[Entry 
             cells = [cell.strip() for cell in cells]
             "".join(cells).encode()
         except (csv.Error, UnicodeEncodeError) as error:
-            cause = str(error) if isinstance(error, csv.Error) else "bytes that are no text; save the file as UTF-8"
+            cause = (
+                str(error) if isinstance(error, csv.Error) else "bytes that cannot be decoded; save the file as UTF-8"
+            )
             yield Damage(f"not valid CSV ({cause})", line)
             continue
         if not header:
             header = _checked(cells)
-        elif any(cells) and cells != header and plain(cells[0][:20]) not in _TOTALS:
+        elif any(cells) and cells != header and normalize_name(cells[0][:20]) not in _TOTALS:
             yield _row(header, cells, line)
 
 
@@ -68,7 +70,7 @@ def _lines(head: str, rest: TextIO, separator: str) -> Iterator[str]:
 
 
 def _checked(header: list[str]) -> list[str]:
-    names = list(filter(None, map(plain, header)))
+    names = list(filter(None, map(normalize_name, header)))
     if len(set(names)) < len(names):
         raise LogError("two columns have the same name; rename one")
     return header
@@ -78,7 +80,7 @@ def _row(header: list[str], cells: list[str], line: int) -> Entry | Damage:
     width = len(header)
     while width and not header[width - 1]:
         width -= 1
-    missing = [name for name in header[len(cells) : width] if plain(name) not in NOTES]
+    missing = [name for name in header[len(cells) : width] if normalize_name(name) not in NOTES]
     if missing or any(cells[len(header) :]):
         return Damage(f"the row has {len(cells)} cells and the header has {width}; check its quotes", line)
     return Entry({name: cell for name, cell in zip(header, cells, strict=False) if name}, line, {})

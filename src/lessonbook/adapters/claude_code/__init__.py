@@ -1,5 +1,5 @@
 """The Claude Code hook.
 
-Each event starts a process, and loading a book takes longer than a prompt may wait. So `client`, which imports only
-the standard library, passes the event to a resident `helper`. There `events` answers it and `sessions` records runs.
+Each event starts a process, and opening a book takes longer than a prompt can wait. So `client`, which imports only the
+standard library, sends the event to a resident `helper` process. There `events` answers it and `sessions` records runs.
 """

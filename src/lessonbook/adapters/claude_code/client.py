@@ -1,4 +1,4 @@
-"""Reaches the helper over a Unix socket in a private folder, and starts it if it is not there."""
+"""Connects to the helper process over a Unix socket in a private folder, and starts it if it is not running."""
 
 import hashlib
 import json
@@ -15,17 +15,17 @@ from lessonbook.errors import LessonbookError
 SOCKET = "socket"
 """Always used from within its folder, since the path of a socket may be only about 100 bytes long."""
 STOP = b"stop\n"
-RECEIPT = b"\n"
+ACK = b"\n"
 AVAILABLE = hasattr(socket, "AF_UNIX") and os.name == "posix"
 
 
 def cause_of(error: Exception) -> str:
-    """The message of any other error might quote the session."""
+    """Returns a description that is safe to show. The message of an unexpected error might quote the session."""
     return str(error) if isinstance(error, LessonbookError | OSError) else type(error).__name__
 
 
 def warning(error: Exception) -> str:
-    """The hook's output that has Claude Code show a fault to the person."""
+    """Returns the hook output that makes Claude Code show the error to the user."""
     return json.dumps({"systemMessage": f"Lessonbook is not working: {cause_of(error)}"})
 
 
@@ -34,65 +34,65 @@ def home() -> Path:
 
 
 def folder_for(settings: object) -> Path:
-    """Hooks share a helper only if they agree on everything, such as what to redact."""
+    """Returns the helper's folder. Hooks share a helper only if all settings match, such as what to redact."""
     folder = home() / hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def ask(folder: Path, command: Sequence[str], event: object, wait: float, show: Callable[[str], object]) -> None:
-    """Shows the helper's answer if it comes in time. A late helper still gets the event."""
+    """Sends the event, and passes the answer to `show` if it comes in time. A late helper still gets the event."""
     deadline = time.monotonic() + wait
-    with chdir(folder), suppress(TimeoutError, BlockingIOError), _reach(command, deadline) as line:
-        line.settimeout(_left(deadline))
-        line.sendall(json.dumps(event).encode() + b"\n")
-        line.settimeout(_left(deadline))
-        with line.makefile("rb") as reader:
+    with chdir(folder), suppress(TimeoutError, BlockingIOError), _connect_or_start(command, deadline) as connection:
+        connection.settimeout(_seconds_left(deadline))
+        connection.sendall(json.dumps(event).encode() + b"\n")
+        connection.settimeout(_seconds_left(deadline))
+        with connection.makefile("rb") as reader:
             answer = reader.readline()
         if not answer.endswith(b"\n"):
             raise ConnectionError(f"its helper ended without an answer; see {folder / 'log'}")
         show(answer.decode().strip())
         with suppress(ConnectionError):
-            line.sendall(RECEIPT)  # Only lessons that reached the session count in a trial.
+            connection.sendall(ACK)  # Only lessons that reached the session count in a trial.
 
 
 def stop_all() -> int:
-    """Has each helper store what it has and end, waits for that, and tells how many there were."""
+    """Stops every helper, waits until each has stored its runs and exited, and returns how many there were."""
     stopped = 0
     for path in home().glob(f"*/{SOCKET}"):
         with chdir(path.parent), suppress(ConnectionError):
-            if line := _connect(60):
-                with line:
-                    line.sendall(STOP)
-                    line.recv(1)
+            if connection := _connect(60):
+                with connection:
+                    connection.sendall(STOP)
+                    connection.recv(1)
                 stopped += 1
     return stopped
 
 
-def _reach(command: Sequence[str], deadline: float) -> socket.socket:
-    while not (line := _connect(_left(deadline))):
+def _connect_or_start(command: Sequence[str], deadline: float) -> socket.socket:
+    while not (connection := _connect(_seconds_left(deadline))):
         _start(command)
-        if line := _connect(_left(deadline)):
+        if connection := _connect(_seconds_left(deadline)):
             break
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(0.005)
-    return line
+    return connection
 
 
 def _connect(timeout: float) -> socket.socket | None:
-    line = socket.socket(socket.AF_UNIX)
-    line.settimeout(timeout)
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(timeout)
     try:
-        line.connect(SOCKET)
+        connection.connect(SOCKET)
     except (FileNotFoundError, ConnectionRefusedError):
-        line.close()
+        connection.close()
         return None
-    return line
+    return connection
 
 
 def _start(command: Sequence[str]) -> None:
-    """The helper inherits a socket that listens already, so events wait in memory while it loads."""
+    """Starts the helper. It inherits a listening socket, so events queue in memory while it loads."""
     import fcntl
     import subprocess
 
@@ -101,8 +101,8 @@ def _start(command: Sequence[str]) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        if line := _connect(0.01):  # Another hook has just started one.
-            line.close()
+        if connection := _connect(0.01):  # Another hook has just started one.
+            connection.close()
             return
         Path(SOCKET).unlink(missing_ok=True)
         listener.bind(SOCKET)
@@ -112,5 +112,5 @@ def _start(command: Sequence[str]) -> None:
         Path("pid").write_text(str(helper.pid))
 
 
-def _left(deadline: float) -> float:
+def _seconds_left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0.01)

@@ -1,4 +1,4 @@
-"""What the hook does about each event of Claude Code."""
+"""Handles each hook event of Claude Code."""
 
 import json
 import threading
@@ -10,17 +10,17 @@ from typing import Any
 
 from lessonbook import delivery
 from lessonbook.adapters.claude_code.client import warning
-from lessonbook.adapters.claude_code.sessions import Session, Sessions, Shown, prompt_key
+from lessonbook.adapters.claude_code.sessions import Session, Sessions, ShownLessons, prompt_key
 from lessonbook.book import Lessonbook
 from lessonbook.faults import FaultLog
-from lessonbook.formats.core.transcripts import typed
+from lessonbook.formats.core.transcripts import user_text
 from lessonbook.lessons.assignment import Assignment
 from lessonbook.recording.serialize import to_step
 from lessonbook.records import Record
 from lessonbook.text.redaction import Redactor
 
 Reply = Callable[[str], bool]
-"""Gives Claude Code the hook's output, and tells whether it came in time."""
+"""Sends the hook's output to Claude Code, and returns True if it arrived in time."""
 
 
 class Event(Record):
@@ -38,7 +38,7 @@ class Event(Record):
 
 
 class Hook:
-    """Thread-safe. It raises nothing: a fault is logged, and shown to the person if they are still waiting."""
+    """The event handler. It is thread-safe and never raises: a fault is logged, and shown if the user still waits."""
 
     def __init__(self, open_book: Callable[[], Lessonbook], folder: Path) -> None:
         self._open_book = open_book
@@ -48,7 +48,7 @@ class Hook:
         self._faults = FaultLog(Redactor())
 
     def handle(self, fields: dict[str, Any], reply: Reply) -> Callable[[], None] | None:
-        """Returns what to do again once the transcript has been written in full."""
+        """Handles one event. May return a function to call later, once the transcript has been written in full."""
         with self._guard("handle an event", reply):
             event = Event(**fields)
             session = self._sessions.find(event.session_id, event.transcript_path, event.scope)
@@ -73,7 +73,7 @@ class Hook:
                 self._catch_up(session)
 
     def reflect(self, timeout: float) -> None:
-        """For when no process stays to reflect in the background."""
+        """Reflects now. This is for when no helper process stays behind to reflect in the background."""
         with self._guard("reflect"):
             for scope in self._sessions.scopes:
                 self._book().reflect(timeout=timeout, scope=scope)
@@ -84,15 +84,15 @@ class Hook:
 
     def _give_lessons(self, session: Session, event: Event, reply: Reply) -> None:
         backend = self._book().backend
-        task = delivery.task_text(backend, typed(event.prompt))
-        # A lesson stays in the conversation once shown, so the session is the unit that it is drawn for.
+        task = delivery.task_text(backend, user_text(event.prompt))
+        # A lesson stays in the conversation once shown, so the session is the unit of randomisation.
         assignment = delivery.assign(backend, session.scope, task, unit=session.id) if task else Assignment()
-        shown = Shown(prompt=prompt_key(task))
+        shown = ShownLessons(prompt=prompt_key(task))
         if reply(_context(event, assignment.prompt)):
-            shown = Shown(
+            shown = ShownLessons(
                 prompt=shown.prompt, after=session.last, exposures=assignment.exposures, tokens=assignment.prompt_tokens
             )
-        with self._guard("note which lessons were shown"):  # The answer has been given, so there is no second one.
+        with self._guard("note which lessons were shown"):  # The reply has been sent, so a fault here is only logged.
             self._sessions.note(session, shown)
 
     def _hint(self, session: Session, event: Event) -> str:
@@ -106,7 +106,7 @@ class Hook:
             self._sessions.catch_up(self._book().recorder, session)
 
     def _book(self) -> Lessonbook:
-        """The book, opened anew if its file was deleted or replaced meanwhile."""
+        """Returns the book, and reopens it if its file was deleted or replaced."""
         with self._opening:
             if self._opened and _inode(self._opened[0]) != self._opened[1]:
                 self.close()

@@ -1,6 +1,6 @@
 """Records a session's runs from its transcript, as an import would, but with the lessons that each prompt got.
 
-What is kept between events holds no text of the session: only places, ids and digests of redacted text.
+The state kept between events holds no text of the session: only byte offsets, ids and digests of redacted text.
 """
 
 import re
@@ -16,24 +16,24 @@ from pydantic import BaseModel, Field
 from lessonbook.errors import LogError, StoreError
 from lessonbook.files import atomic_write
 from lessonbook.formats.claude_code import from_claude_code, read_transcript
-from lessonbook.formats.core.times import moment
+from lessonbook.formats.core.times import parse_time
 from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import serialize_run
 from lessonbook.records import Experience, Exposure, Record, Skipped, digest
 from lessonbook.store import SerializedRun
 
-MOST_WAITING = 50
-"""Prompts that are remembered until they appear in the transcript. One that another hook blocks never does."""
-_KEPT_WITHOUT_TRANSCRIPT = 7 * 24 * 3600
+MAX_WAITING_PROMPTS = 50
+"""The most prompts remembered until they appear in the transcript. One that another hook blocks never does."""
+_ORPHAN_RETENTION_S = 7 * 24 * 3600
 _SUB_AGENT = re.compile(rb'"isSidechain":\s*true')
 
 
-class Shown(Record):
-    """The lessons that fitted a prompt."""
+class ShownLessons(Record):
+    """The lessons that were assigned to a prompt. `prompt` is its `prompt_key`."""
 
     prompt: str
     after: str = ""
-    """A run that had been answered before this prompt, and so did not begin with it even if the words are the same."""
+    """The id of the last run answered before this prompt. That run did not start with it, even if the text is equal."""
     exposures: list[Exposure] = Field(default_factory=list)
     tokens: int = 0
 
@@ -43,51 +43,51 @@ class Session(BaseModel):
     transcript: str
     scope: str
     start: int = 0
-    """Where the last run begins in the transcript. It may still grow, so it is read again."""
+    """The byte offset of the last run in the transcript. That run may still grow, so it is read again."""
     end: int = 0
-    """How much of the transcript has been read."""
+    """The number of bytes of the transcript that have been read."""
     last: str = ""
     """The id of the last run that was read."""
-    shown: list[Shown] = Field(default_factory=list)
+    shown: list[ShownLessons] = Field(default_factory=list)
     stored: dict[str, str] = Field(default_factory=dict)
-    """For each run from `start` on that the book was given, a digest of what it was given."""
+    """For each stored run from `start` on, a digest of what was stored."""
     damaged: list[int] = Field(default_factory=list)
-    """Where the runs begin that the last reading left out. They have been logged."""
+    """The byte offsets of the damaged runs that the last read skipped. They have been logged already."""
 
 
 class Sessions:
     def __init__(self, folder: Path) -> None:
         self.scopes: set[str] = set()
-        """Those in which this process has read a transcript."""
+        """The scopes for which this process has read a transcript."""
         self._folder = folder
         self._lock = threading.Lock()
 
     def find(self, id: str, transcript: str, scope: str) -> Session:
-        """A session stays in the scope in which it began. This waits for no recording."""
+        """Loads or creates the session, which keeps its first scope. It takes no lock, so it never waits."""
         new = Session(id=id, transcript=transcript and str(Path(transcript).expanduser()), scope=scope)
         if not self._path(new).exists():
             self._save(new)
         return self._current(new)
 
-    def note(self, session: Session, shown: Shown) -> None:
+    def note(self, session: Session, shown: ShownLessons) -> None:
         with self._lock:
             session = self._current(session)
-            session.shown = [*session.shown, shown][-MOST_WAITING:]
+            session.shown = [*session.shown, shown][-MAX_WAITING_PROMPTS:]
             self._save(session)
 
     def behind(self) -> Iterator[Session]:
-        """The sessions whose transcripts have grown. Those whose transcripts are long gone are dropped."""
+        """Yields the sessions whose transcripts have grown, and deletes those whose transcripts are long gone."""
         for path in list(self._folder.glob("*.json")):
             with suppress(FileNotFoundError):
                 session = _load(path)
                 if session and Path(session.transcript).is_file():
                     if Path(session.transcript).stat().st_size != session.end:
                         yield session
-                elif path.stat().st_mtime < time.time() - _KEPT_WITHOUT_TRANSCRIPT:
+                elif path.stat().st_mtime < time.time() - _ORPHAN_RETENTION_S:
                     path.unlink()
 
     def catch_up(self, recorder: Recorder, session: Session) -> None:
-        """Stores the runs that are new or have grown. After a fault, the next call takes up the same work."""
+        """Stores the runs that are new or have grown. After a fault, the next call retries the same work."""
         with self._lock:
             session = self._current(session)
             if not Path(session.transcript).is_file():
@@ -104,11 +104,11 @@ class Sessions:
             for run in runs:
                 if start and run is runs[-1]:
                     session.start, session.shown = start, list(waiting)
-                    session.stored = {id: mark for id, mark in session.stored.items() if id == run.id}
+                    session.stored = {id: fingerprint for id, fingerprint in session.stored.items() if id == run.id}
                 serialized = serialize_run(
                     run.model_copy(update={"origin": "live", "group": session.id}), recorder.backend.redactor
                 )
-                _store(recorder, session, serialized, _take(waiting, serialized.run))
+                _store(recorder, session, serialized, _pop_shown(waiting, serialized.run))
                 session.last = run.id
             self._save(session)
 
@@ -134,7 +134,7 @@ def _load(path: Path) -> Session | None:
 
 
 def _read(session: Session) -> dict[int, bytes]:
-    """The lines from the last run on, by their place in the file."""
+    """Returns the lines from the last run on, by byte offset, and advances `session.end`."""
     path, lines = Path(session.transcript), {}
     if path.stat().st_size < session.end:  # It was rewritten.
         session.start = 0
@@ -147,27 +147,31 @@ def _read(session: Session) -> dict[int, bytes]:
     return lines
 
 
-def _log_damage(recorder: Recorder, session: Session, places: list[int]) -> None:
-    for place in sorted(set(places) - set(session.damaged)):
-        cause = LogError(f"The run at byte {place} of {session.transcript} has a damaged line, and is left out.")
+def _log_damage(recorder: Recorder, session: Session, offsets: list[int]) -> None:
+    for offset in sorted(set(offsets) - set(session.damaged)):
+        cause = LogError(f"The run at byte {offset} of {session.transcript} has a damaged line, and is left out.")
         recorder.backend.faults.note("read a run", cause)
-    session.damaged = places
+    session.damaged = offsets
 
 
 def _start_of(run: Experience, lines: dict[int, bytes]) -> int | None:
-    """The place from which reading gives this run, with the same id, and none before it."""
-    for place in reversed(lines):
+    """Returns the byte offset from which reading gives this run, with the same id, and no earlier run."""
+    for offset in reversed(lines):
         with suppress(orjson.JSONDecodeError):
-            line = orjson.loads(lines[place])
-            if isinstance(line, dict) and line.get("type") == "user" and moment(line.get("timestamp")) == run.timestamp:
-                rest = from_claude_code(text for at, text in lines.items() if at >= place)
+            line = orjson.loads(lines[offset])
+            if (
+                isinstance(line, dict)
+                and line.get("type") == "user"
+                and parse_time(line.get("timestamp")) == run.timestamp
+            ):
+                rest = from_claude_code(text for at, text in lines.items() if at >= offset)
                 if [found.id for found in rest] == [run.id]:
-                    return place
+                    return offset
     return None
 
 
-def _take(waiting: list[Shown], run: Experience) -> list[Shown]:
-    """What was shown for the run's prompts. It has several if one was interrupted before any answer."""
+def _pop_shown(waiting: list[ShownLessons], run: Experience) -> list[ShownLessons]:
+    """Removes and returns the entries for the run's prompts. It has several if one was interrupted unanswered."""
     taken = []
     for at, key in enumerate(map(prompt_key, [run.task, *(turn.text for turn in run.turns if turn.role == "user")])):
         if shown := next((shown for shown in waiting if shown.prompt == key and (at or shown.after != run.id)), None):
@@ -176,19 +180,19 @@ def _take(waiting: list[Shown], run: Experience) -> list[Shown]:
     return taken
 
 
-def _store(recorder: Recorder, session: Session, serialized: SerializedRun, shown: list[Shown]) -> None:
+def _store(recorder: Recorder, session: Session, serialized: SerializedRun, shown: list[ShownLessons]) -> None:
     id = serialized.run.id
     exposures = [exposure for one in shown for exposure in one.exposures]
     tokens = sum(one.tokens for one in shown if one.exposures)
-    mark, before = digest(f"{serialized.fingerprint} {exposures}"), session.stored.get(id)
-    if mark == before:
+    fingerprint, before = digest(f"{serialized.fingerprint} {exposures}"), session.stored.get(id)
+    if fingerprint == before:
         return
     known = recorder.stored_steps(session.scope, id)
     if known is None and before:
         if recorder.is_waiting(session.scope, id):
             raise StoreError(f"An earlier state of the run {id!r} still waits in the outbox.")
-        return  # A person has had the book forget it.
+        return  # It was erased with `forget`.
     if known is not None and not (before or exposures or len(serialized.run.steps) > known):
         return  # It came from an import, or from the session that this one was forked from.
     recorder.store(session.scope, serialized.run, exposures, tokens)
-    session.stored[id] = mark
+    session.stored[id] = fingerprint

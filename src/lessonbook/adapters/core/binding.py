@@ -21,18 +21,38 @@ class Labels(TypedDict, total=False):
 
 @dataclass
 class Label:
+    """What `labelled` yields."""
+
     given: Labels
     id: str = ""
     """The id of the latest run in the block, for `book.feedback`."""
 
 
 _label: ContextVar[Label | None] = ContextVar("lessonbook_label", default=None)
-_covered: ContextVar[Run | None] = ContextVar("lessonbook_covered", default=None)
+_recorded_run: ContextVar[Run | None] = ContextVar("lessonbook_covered", default=None)
 
 
 @contextmanager
 def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
-    """Sets the `scope`, `id` or `group` of the runs that adapters start in this block, and tells their id."""
+    """Sets the scope, id or group of the runs that any adapter starts inside the block.
+
+    Labels reach asyncio tasks, but not threads that you start. Await a coroutine, or read a generator, inside the
+    block.
+
+    Args:
+        **labels: Any of `scope`, `id` and `group`. A nested block inherits those that it does not set.
+
+    Yields:
+        An object whose `id` is the id of the latest run in the block.
+
+    Raises:
+        UsageError: A label is unknown, or the scope is invalid.
+
+    Example:
+        with labelled(scope="acme") as label:
+            support("Refund order 1432")
+        book.feedback(label.id, success=False, scope="acme")
+    """
     if unknown := labels.keys() - Labels.__annotations__.keys():
         raise UsageError(f"There is no label named {min(unknown)}. Give scope, id or group.")
     if "scope" in labels:
@@ -47,22 +67,30 @@ def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
             outer.id = label.id
 
 
-def is_covered() -> bool:
+def is_already_recorded() -> bool:
     """Whether another adapter already records what happens here, as a request or a tool call of the current run."""
-    run = _covered.get()
+    run = _recorded_run.get()
     return run is not None and run is active.get()
 
 
-class Frame:
-    """Makes a run the current one. A generator enters it again for each item, and finds it as it left it."""
+class RunActivation:
+    """A context manager that makes a run the current one.
 
-    def __init__(self, run: Run, *, covers: bool) -> None:
-        # The run has used up the label: an agent inside one of its tools must not take the same id.
-        self._other: dict[ContextVar[Any], Any] = {active: run, _covered: run if covers else None, _label: None}
+    A generator re-enters it for each item, and gets back the context variables as it left them. `records_calls` tells
+    adapters inside it that their requests and tool calls are recorded already.
+    """
+
+    def __init__(self, run: Run, *, records_calls: bool) -> None:
+        # The label is cleared, so that an agent inside one of the run's tools does not take the same id.
+        self._swapped: dict[ContextVar[Any], Any] = {
+            active: run,
+            _recorded_run: run if records_calls else None,
+            _label: None,
+        }
 
     def __enter__(self) -> None:
-        for variable, value in self._other.items():
-            self._other[variable] = variable.get()
+        for variable, value in self._swapped.items():
+            self._swapped[variable] = variable.get()
             variable.set(value)
 
     def __exit__(self, *exception: object) -> None:
@@ -71,7 +99,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Binding:
-    """An adapter's book, and its scope where nothing closer to the run names one."""
+    """An adapter's book, and the scope to use if neither a label nor an enclosing run sets one."""
 
     book: Lessonbook
     scope: str = DEFAULT_SCOPE
@@ -84,20 +112,20 @@ class Binding:
     def guard(self, doing: str) -> AbstractContextManager[None]:
         return self.book.backend.faults.guard(doing)
 
-    def place(self) -> "Place":
-        label, around = _label.get() or Label({}), active.get()
-        inherited = around.scope if around and around.scope != DEFAULT_SCOPE else self.scope
+    def target(self) -> "RunTarget":
+        label, enclosing = _label.get() or Label({}), active.get()
+        inherited = enclosing.scope if enclosing and enclosing.scope != DEFAULT_SCOPE else self.scope
         scope = label.given.get("scope", inherited)
-        if around and is_covered():  # An agent that is called as a tool has a run of its own.
-            return Place(self, scope, label, None, around.group)
+        if enclosing and is_already_recorded():  # An agent that is called as a tool has a run of its own.
+            return RunTarget(self, scope, label, None, enclosing.group)
         run, id = current_run(), label.given.get("id")
         fits = run and run.recorder is self.book.recorder and run.scope == scope and (id is None or str(id) == run.id)
-        return Place(self, scope, label, run if fits else None)
+        return RunTarget(self, scope, label, run if fits else None)
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where the agent's work is recorded: in the `joined` run, or else in a new one."""
+class RunTarget:
+    """Where the agent's work is recorded: in the existing run `joined`, or else in a new run."""
 
     binding: Binding
     scope: str

@@ -9,9 +9,9 @@ from functools import cache
 from itertools import takewhile
 from typing import Any, Protocol, TypeVar
 
-from lessonbook.adapters.core.binding import Binding, Place, is_covered
+from lessonbook.adapters.core.binding import Binding, RunTarget, is_already_recorded
 from lessonbook.adapters.core.loops import Loop, open_loops
-from lessonbook.adapters.core.messages import Json, MessageFormat, ParsedMessage, Request, as_json, read
+from lessonbook.adapters.core.messages import Json, MessageFormat, ParsedMessage, Request, as_json, parse_messages
 from lessonbook.adapters.core.streams import follow, then
 from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.formats.core.fields import tokens_in
@@ -24,17 +24,19 @@ Client = TypeVar("Client")
 
 
 class Api(MessageFormat[Json], Protocol):
+    """One endpoint of a provider: how to read and rewrite its requests, and how to follow its streams."""
+
     def request(self, body: Json) -> Request[Json]: ...
 
     def body(self, body: Json, request: Request[Json]) -> Json:
-        """A copy of the body that sends this request."""
+        """Returns a copy of the body that sends this request."""
 
-    def gather(self, reply: Json, event: Json) -> bool:
-        """Builds a reply from the events of a stream, and tells whether it is whole."""
+    def accumulate(self, reply: Json, event: Json) -> bool:
+        """Adds an event of a stream to `reply`, and returns True once the reply is complete."""
 
 
 def instrumented(client: Client, binding: Binding, apis: dict[str, Api]) -> Client:
-    """A copy of the client. It starts from the class's own methods, so wrapping twice is wrapping once."""
+    """Returns a patched copy of the client. It calls the class's own methods, so wrapping twice does no harm."""
     kind: Any = type(client)
 
     def copy(original: Any, **options: Any) -> Any:
@@ -42,9 +44,9 @@ def instrumented(client: Client, binding: Binding, apis: dict[str, Api]) -> Clie
 
         def exchange(options: Any, stream: bool) -> _Exchange | None:
             api = apis.get(options.url.partition("?")[0]) if options.method == "post" else None
-            if api is None or reflecting.get() or is_covered():
+            if api is None or reflecting.get() or is_already_recorded():
                 return None
-            return _Exchange(binding.place(), api, is_stream=stream)
+            return _Exchange(binding.target(), api, is_stream=stream)
 
         def request(cast_to: Any, options: Any, **more: Any) -> Any:
             if (one := exchange(options, more.get("stream", False))) is None:
@@ -84,22 +86,22 @@ class _Exchange:
     Its public methods may block.
     """
 
-    def __init__(self, place: Place, api: Api, *, is_stream: bool) -> None:
-        self._place, self._api, self._is_stream = place, api, is_stream
+    def __init__(self, target: RunTarget, api: Api, *, is_stream: bool) -> None:
+        self._target, self._api, self._is_stream = target, api, is_stream
         self._loop: Loop | None = None
         self._retry_keys: frozenset[Hashable] = frozenset()
-        """The keys by which a second try of this request finds its loop."""
+        """The keys by which a retry of this request finds its loop."""
         self._reply: Json = {}
         self._tokens = 0
         self._is_closed = False
         self._opening = threading.Lock()
-        """A request that is cancelled is closed while another thread may still be opening it."""
+        """Needed because a cancelled request is closed while another thread may still be opening it."""
 
     def open(self, options: Any, worker: Hashable) -> Any:
         with self._opening, self._guard("add lessons to a request"):
             request = self._api.request(options.json_data)
-            loop = self._enter(readings := read(self._api, request), options.json_data, worker)
-            return self._sending(options, loop.tracker.prepare(request, readings))
+            loop = self._enter(history := parse_messages(self._api, request), options.json_data, worker)
+            return self._patched_options(options, loop.tracker.prepare(request, history))
         return options
 
     def returned(self, response: Any) -> None:
@@ -110,7 +112,7 @@ class _Exchange:
                 if not response.http_response.is_closed:
                     response.parse = then(response.parse, self.close)
                     return
-                self._reply = response.http_response.json()  # It may never parse it.
+                self._reply = response.http_response.json()  # The caller may never parse it.
         self.close()
 
     def close(self, error: BaseException | None = None) -> None:
@@ -119,7 +121,7 @@ class _Exchange:
                 return
             self._is_closed, tracker = True, self._loop.tracker
         with self._guard("record a reply"):
-            self._count()
+            self._count_tokens()
             if isinstance(error, Exception) and self._retry_keys and not tracker.is_over:
                 self._loop.error = error
                 open_loops.hold(self._loop, self._retry_keys)
@@ -138,11 +140,11 @@ class _Exchange:
                 group = tracker.run.recorder.group_after(ended.input, ended.group)
                 open_loops.note_ending(self._reply["id"], group)
 
-    def _enter(self, readings: list[ParsedMessage], body: Json, worker: Hashable) -> Loop:
-        loop = self._claim(readings, previous := body.get("previous_response_id"), worker)
-        loop = loop or Loop(RunTracker(self._place, self._api))
-        self._loop, loop.worker, self._place.label.id = loop, worker, loop.tracker.run.id
-        if (run := loop.tracker.run).group is None and not self._place.joined and loop.tracker.question is None:
+    def _enter(self, history: list[ParsedMessage], body: Json, worker: Hashable) -> Loop:
+        loop = self._claim(history, previous := body.get("previous_response_id"), worker)
+        loop = loop or Loop(RunTracker(self._target, self._api))
+        self._loop, loop.worker, self._target.label.id = loop, worker, loop.tracker.run.id
+        if (run := loop.tracker.run).group is None and not self._target.joined and loop.tracker.question is None:
             kept = body.get("conversation") or None
             kept = kept.get("id") if isinstance(kept, dict) else kept
             run.group = kept or open_loops.group_after(previous or "")
@@ -150,34 +152,36 @@ class _Exchange:
         open_loops.hold(loop)
         return loop
 
-    def _sending(self, options: Any, request: Request[Json]) -> Any:
+    def _patched_options(self, options: Any, request: Request[Json]) -> Any:
         body, parse = self._api.body(options.json_data, request), options.post_parser or (lambda parsed: parsed)
         return options.model_copy(update={"json_data": body, "post_parser": lambda raw: parse(self._parsed(raw))})
 
-    def _claim(self, readings: list[ParsedMessage], previous: object, worker: Hashable) -> Loop | None:
-        """The loop whose calls this request answers. Ids may repeat between conversations, so more is compared."""
-        news = takewhile(lambda reading: not reading.is_reply, reversed(readings))
-        if not (keys := [self._key(id) for reading in news for id in reading.talk.unasked]):
-            opening = [reading.text for reading in readings], previous, self._place.label.given
+    def _claim(self, history: list[ParsedMessage], previous: object, worker: Hashable) -> Loop | None:
+        """Finds the loop whose tool calls this request answers.
+
+        Call ids may repeat between conversations, so the question, the steps and the labels are compared too.
+        """
+        new_messages = takewhile(lambda message: not message.is_reply, reversed(history))
+        if not (keys := [self._key(id) for message in new_messages for id in message.conversation.orphan_results]):
+            opening = [message.text for message in history], previous, self._target.label.given
             self._retry_keys = frozenset([self._key(f"opening {digest(as_text(opening))}")])
-            return open_loops.claim(
-                self._retry_keys, lambda loops: loops[0]
-            )  # Only a failed request leaves such a key.
-        questions = {reading.text for reading in readings if reading.is_question}
-        told = cache(lambda: Conversation(reading.plain for reading in readings).steps)
+            # Only a failed request leaves such a key.
+            return open_loops.claim(self._retry_keys, lambda loops: loops[0])
+        questions = {message.text for message in history if message.is_question}
+        history_steps = cache(lambda: Conversation(message.plain for message in history).steps)
 
         def is_asked(loop: Loop) -> bool:
             return not questions or loop.tracker.question in questions
 
         def is_same(loop: Loop) -> bool:
-            pairs = zip(reversed(loop.tracker.talk.steps), reversed(told()), strict=False)
-            return bool(told()) and all(known.items() <= step.items() for known, step in pairs)
+            pairs = zip(reversed(loop.tracker.conversation.steps), reversed(history_steps()), strict=False)
+            return bool(history_steps()) and all(known.items() <= step.items() for known, step in pairs)
 
         def is_possible(loop: Loop) -> bool:
             return loop.reply_id == previous if isinstance(previous, str) else is_asked(loop) or is_same(loop)
 
         def fit(loop: Loop) -> tuple[bool, ...]:
-            is_labelled = loop.tracker.place.label.given == self._place.label.given
+            is_labelled = loop.tracker.target.label.given == self._target.label.given
             return is_labelled, is_asked(loop), is_same(loop), loop.worker == worker
 
         def choose(loops: list[Loop]) -> Loop | None:
@@ -187,30 +191,30 @@ class _Exchange:
         return open_loops.claim(keys, choose)
 
     def _key(self, call: str | None) -> Hashable:
-        return self._place.binding.book, self._place.scope, self._place.joined, call
+        return self._target.binding.book, self._target.scope, self._target.joined, call
 
     def _parsed(self, parsed: Any) -> Any:
         with self._guard("record a reply"):
             if self._is_stream:
-                follow(parsed, self._take, self.close)
+                follow(parsed, self._on_event, self.close)
             elif not self._is_closed:
                 self._reply = as_json(parsed)
         return parsed
 
-    def _take(self, event: Any) -> bool:
+    def _on_event(self, event: Any) -> bool:
         with self._guard("record a reply"):
-            is_whole = self._api.gather(self._reply, as_json(event))
-            self._count()
+            is_whole = self._api.accumulate(self._reply, as_json(event))
+            self._count_tokens()
             return is_whole and not self._is_closed
         return False
 
-    def _count(self) -> None:
+    def _count_tokens(self) -> None:
         if self._loop and (tokens := tokens_in(self._reply.get("usage"))) > self._tokens:
             self._loop.tracker.spend(tokens - self._tokens)
             self._tokens = tokens
 
     def _guard(self, doing: str) -> AbstractContextManager[None]:
-        return self._place.binding.guard(doing)
+        return self._target.binding.guard(doing)
 
 
 def _asks_caller(reply: Json) -> bool:

@@ -1,4 +1,4 @@
-"""Tool loops that wait between two requests. Nothing tells us that one was given up, so they are ended for it."""
+"""Tracks tool loops between two requests. Nothing signals that a caller abandoned one, so they expire."""
 
 import threading
 import time
@@ -10,9 +10,9 @@ from lessonbook.adapters.core.messages import Json
 from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.forks import on_fork
 
-MOST_OPEN = 2000
-MOST_ENDINGS = 20_000
-LONGEST_WAIT = 900.0
+MAX_OPEN_LOOPS = 2000
+MAX_REPLY_IDS = 20_000
+ABANDON_TIMEOUT_S = 900.0
 """Seconds without a request after which a loop counts as abandoned."""
 
 
@@ -24,7 +24,7 @@ class Loop:
     reply_id: str | None = None
     keys: frozenset[Hashable] = frozenset()
     error: BaseException | None = None
-    """Why the last request failed. It ends the run only if the caller does not try again."""
+    """Why the last request failed. It ends the run only if the caller does not retry."""
 
     def abandon(self) -> None:
         open_loops.drop(self)
@@ -56,10 +56,11 @@ class OpenLoops:
                 self._by_key.setdefault(key, {})[loop] = None
             if (recorder := loop.tracker.run.recorder) not in self._recorders:
                 self._recorders.add(recorder)
-                weakref.finalize(recorder, self._at_exit, weakref.ref(recorder))  # It runs before the book's own.
+                # This runs before the book's own finalizer.
+                weakref.finalize(recorder, self._at_exit, weakref.ref(recorder))
             loop.tracker.run.abandon = loop.abandon
-            self._watch()
-            oldest = next(iter(self._since)) if len(self._since) > MOST_OPEN else None
+            self._start_timer()
+            oldest = next(iter(self._since)) if len(self._since) > MAX_OPEN_LOOPS else None
         if oldest:
             oldest.abandon()
 
@@ -81,36 +82,36 @@ class OpenLoops:
                         del self._by_key[key]
 
     def note_ending(self, reply_id: str, group: str) -> None:
-        """Where the provider keeps the history, a reply's id is all that ties the next turn to this one."""
+        """Remembers a finished run's group. If the provider keeps the history, only the reply id links the turns."""
         with self._lock:
             self._groups[reply_id] = group
-            if len(self._groups) > MOST_ENDINGS:
+            if len(self._groups) > MAX_REPLY_IDS:
                 del self._groups[next(iter(self._groups))]
 
     def group_after(self, reply_id: str) -> str | None:
         return self._groups.get(reply_id)
 
     def expire(self, wait: float) -> None:
-        """Ends the loops that have waited for so many seconds."""
+        """Ends the loops that have waited for at least `wait` seconds."""
         with self._lock:
             stale = [loop for loop, since in self._since.items() if time.monotonic() - since >= wait]
         for loop in stale:
             loop.abandon()
 
-    def _watch(self) -> None:
+    def _start_timer(self) -> None:
         if self._since and self._timer is None:
-            self._timer = threading.Timer(LONGEST_WAIT / 10, self._tick)
+            self._timer = threading.Timer(ABANDON_TIMEOUT_S / 10, self._tick)
             self._timer.daemon = True
             self._timer.start()
 
     def _tick(self) -> None:
-        self.expire(LONGEST_WAIT)
+        self.expire(ABANDON_TIMEOUT_S)
         with self._lock:
             self._timer = None
-            self._watch()
+            self._start_timer()
 
     def _at_exit(self, recorder: Callable[[], object]) -> None:
-        if recorder() is not None:  # A book that was merely collected had no open loop.
+        if recorder() is not None:  # A book that was only garbage-collected had no open loop.
             self.expire(0)
 
 

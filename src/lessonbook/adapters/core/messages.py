@@ -13,39 +13,39 @@ SYSTEM_ROLES = ("system", "developer")
 
 
 class MessageFormat(Protocol[Message]):
-    """No method changes the message that it is given."""
+    """Converts and builds one framework's messages. No method changes the message that it is given."""
 
     def plain(self, message: Message) -> Json:
-        """The message in a shape that `Conversation` reads."""
+        """Returns the message in a shape that `Conversation` reads."""
 
-    def said(self, role: str, text: str) -> Message: ...
+    def text_message(self, role: str, text: str) -> Message: ...
 
-    def called(self, id: str, step: Step) -> list[Message]:
-        """A tool call and its result."""
+    def call_messages(self, id: str, step: Step) -> list[Message]:
+        """Returns the messages for a tool call and its result."""
 
     def with_lessons(self, message: Message, text: str) -> Message:
-        """A user's message that begins with the text."""
+        """Returns a copy of a user message that begins with the text."""
 
     def with_hint(self, message: Message, id: str, text: str) -> Message:
-        """A message in which the result of that call ends with the text."""
+        """Returns a copy of the message in which the result of call `id` ends with the text."""
 
 
 class ParsedMessage:
-    """One message. Each request repeats the history, so calls and results are taken apart only on demand."""
+    """One message. Each request repeats the history, so calls and results are parsed only on demand."""
 
     def __init__(self, plain: Json) -> None:
         self.plain, self.role = plain, plain.get("role")
         self.text = text_of(plain.get("content")) if self.role in ("user", "assistant", *SYSTEM_ROLES) else ""
-        self._talk: Conversation | None = None
+        self._conversation: Conversation | None = None
 
     @property
-    def talk(self) -> Conversation:
-        self._talk = self._talk or Conversation([self.plain])
-        return self._talk
+    def conversation(self) -> Conversation:
+        self._conversation = self._conversation or Conversation([self.plain])
+        return self._conversation
 
     @property
     def ids(self) -> list[str | None]:
-        """The calls that it may hold the result of."""
+        """The ids of the calls whose results it may hold."""
         return [self.plain.get("tool_call_id") or self.plain.get("call_id"), *self._result_blocks()]
 
     @property
@@ -54,7 +54,7 @@ class ParsedMessage:
 
     @property
     def is_reply(self) -> bool:
-        return self.role == "assistant" or bool(self.talk.steps)
+        return self.role == "assistant" or bool(self.conversation.steps)
 
     def _result_blocks(self) -> list[str]:
         blocks = content if isinstance(content := self.plain.get("content"), list) else ()
@@ -74,12 +74,12 @@ class Request(Generic[Message]):
     """Whether the run may come to use tools that are not listed."""
 
 
-def read(form: MessageFormat[Message], request: Request[Message]) -> list[ParsedMessage]:
-    return [ParsedMessage(form.plain(message)) for message in request.messages]
+def parse_messages(message_format: MessageFormat[Message], request: Request[Message]) -> list[ParsedMessage]:
+    return [ParsedMessage(message_format.plain(message)) for message in request.messages]
 
 
 def prefixed(content: Any, text: str, block: Callable[[str], Any]) -> Any:
-    """Content is text or a list of blocks, and `block` makes a block of text."""
+    """Puts the text before the content, which is a string or a list of blocks. `block` makes a text block."""
     return f"{text}\n\n{content}" if isinstance(content, str) else [block(text), *content]
 
 
@@ -92,7 +92,7 @@ def text_block(text: str) -> Json:
 
 
 def as_json(value: Any) -> Any:
-    """Callers put the objects of an SDK's reply back among their messages."""
+    """Converts SDK objects to dicts and lists, since callers put those from a reply back among their messages."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, dict):
@@ -103,7 +103,7 @@ def as_json(value: Any) -> Any:
 
 
 class JsonFormat:
-    """What the providers' own forms have in common."""
+    """The parts of a `MessageFormat` that the OpenAI and Anthropic APIs share."""
 
     block = staticmethod(text_block)
 
@@ -111,7 +111,7 @@ class JsonFormat:
         plain: Json = as_json(message)
         return plain
 
-    def said(self, role: str, text: str) -> Json:
+    def text_message(self, role: str, text: str) -> Json:
         return {"role": role, "content": text}
 
     def with_lessons(self, message: Json, text: str) -> Json:

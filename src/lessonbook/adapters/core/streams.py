@@ -9,7 +9,7 @@ from typing import Any
 
 from lessonbook.threads import shielded
 
-Take = Callable[[Any], bool | None]
+OnEvent = Callable[[Any], bool | None]
 End = Callable[[BaseException | None], None]
 Done = Callable[[str | None, BaseException | None], None]
 
@@ -18,14 +18,17 @@ def is_stream(value: object) -> bool:
     return isinstance(value, Iterator | AsyncIterator) and hasattr(value, "_iterator") and hasattr(value, "close")
 
 
-def follow(stream: Any, take: Take, end: End) -> None:
-    """Gives `take` each event. `end`, which may block, is called when `take` says so, and on any end of the stream."""
-    stream._iterator = (_aevents if isinstance(stream, AsyncIterator) else _events)(stream._iterator, take, end)
+def follow(stream: Any, on_event: OnEvent, end: End) -> None:
+    """Patches the stream to call `on_event` with each event.
+
+    `end`, which may block, is called when `on_event` returns True, and when the stream ends, fails or is closed.
+    """
+    stream._iterator = (_aevents if isinstance(stream, AsyncIterator) else _events)(stream._iterator, on_event, end)
     stream.close = then(stream.close, end)
 
 
 def then(method: Callable[..., Any], end: End) -> Callable[..., Any]:
-    """The method, sync or async, followed by `end`."""
+    """Wraps a sync or async method so that `end` is called after it."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -42,10 +45,10 @@ def then(method: Callable[..., Any], end: End) -> Callable[..., Any]:
     return acall if inspect.iscoroutinefunction(method) else call
 
 
-def _events(events: Iterator[Any], take: Take, end: End) -> Iterator[Any]:
+def _events(events: Iterator[Any], on_event: OnEvent, end: End) -> Iterator[Any]:
     try:
         for event in events:
-            if take(event):
+            if on_event(event):
                 end(None)  # The caller may stop reading here, and go on to its next request.
             yield event
     except Exception as error:
@@ -54,10 +57,10 @@ def _events(events: Iterator[Any], take: Take, end: End) -> Iterator[Any]:
     end(None)
 
 
-async def _aevents(events: Any, take: Take, end: End) -> AsyncIterator[Any]:
+async def _aevents(events: Any, on_event: OnEvent, end: End) -> AsyncIterator[Any]:
     try:
         async for event in events:
-            if take(event):
+            if on_event(event):
                 await shielded(end, None)
             yield event
     except (Exception, asyncio.CancelledError) as error:
@@ -70,18 +73,18 @@ async def _aevents(events: Any, take: Take, end: End) -> AsyncIterator[Any]:
 
 def follow_text(stream: Any, done: Done) -> None:
     """Calls `done` once, with the text so far, when the stream ends, fails, is closed or is dropped."""
-    text = _Text(done)
-    follow(stream, text.take, text.end)
+    text = _TextCollector(done)
+    follow(stream, text.on_event, text.end)
     weakref.finalize(stream, text.dropped)
 
 
-class _Text:
+class _TextCollector:
     def __init__(self, done: Done) -> None:
         self._done = done
         self._texts: list[str] = []
         self._ended = threading.Lock()
 
-    def take(self, event: Any) -> None:
+    def on_event(self, event: Any) -> None:
         if getattr(event, "type", None) == "response.completed":
             self._texts = [event.response.output_text] if event.response.output else self._texts
         else:
@@ -92,7 +95,7 @@ class _Text:
             self._done("".join(self._texts) or None, error)
 
     def dropped(self) -> None:
-        """The collector may have interrupted a write to the book, so a thread does the work, except at exit."""
+        """Garbage collection may have interrupted a write to the book, so this ends in a thread, except at exit."""
         if not threading.main_thread().is_alive():
             self.end()
         elif not self._ended.locked():

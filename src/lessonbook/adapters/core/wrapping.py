@@ -16,9 +16,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass
 class Call:
-    """What surrounds one call. `before` and `after` may block, so async code calls them in a thread."""
+    """The hooks around one call. `before` and `after` may block, so async code calls them in a thread."""
 
-    frame: AbstractContextManager[None]
+    context: AbstractContextManager[None]
     before: Callable[[], object] | None = None
     after: Callable[[Any, BaseException | None], object] | None = None
     result: Any = None
@@ -39,8 +39,8 @@ class Call:
         if self.after:
             self.after(self.result.value if isinstance(self.result, _Items) else self.result, error)
 
-    def take(self, result: Any) -> bool:
-        """Takes what the function returned, and tells whether the call is over. With a stream, it ends later."""
+    def set_result(self, result: Any) -> bool:
+        """Keeps what the function returned. Returns False for a stream, whose call ends when the stream does."""
 
         def done(text: str | None, error: BaseException | None) -> None:
             self.result = text
@@ -49,7 +49,7 @@ class Call:
         if is_stream(result):
             follow_text(result, done)
             return False
-        # What has yet to be read tells nothing, and its address in memory is no answer.
+        # An unread iterator has no content yet, and its repr is no answer.
         is_lazy = isinstance(result, Iterator | AsyncIterator) or type(result).__name__.endswith("StreamManager")
         self.result = None if is_lazy else result
         return True
@@ -67,7 +67,7 @@ Begin = Callable[[tuple[Any, ...], dict[str, Any]], Call | None]
 
 
 def wrap(function: Function, begin: Begin) -> Function:
-    """`begin` is given each call's arguments, and returns None to leave that call alone."""
+    """Wraps the function. `begin` gets each call's arguments, and returns its hooks, or None to leave it alone."""
     if not callable(function):
         raise UsageError(f"Expected a function, and got a {type(function).__name__}. Put this decorator next to `def`.")
     kinds = (
@@ -83,7 +83,7 @@ def wrap(function: Function, begin: Begin) -> Function:
 def _plain(function: Callable[..., Any], begin: Callable[..., Call]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
-        with call.failing(), call.frame:
+        with call.failing(), call.context:
             call.start()
             result = function(*args, **kwargs)
         # A lambda or another decorator may hide what kind of function does the work.
@@ -93,7 +93,7 @@ def _plain(function: Callable[..., Any], begin: Callable[..., Call]) -> Callable
             return _generator(lambda: result, lambda *_: call)()
         if inspect.isasyncgen(result):
             return _async_generator(lambda: result, lambda *_: call)()
-        if call.take(result):
+        if call.set_result(result):
             call.end()
         return result
 
@@ -110,12 +110,12 @@ def _coroutine(function: Callable[..., Any], begin: Callable[..., Call]) -> Call
 async def _awaited(call: Call, work: Callable[[], Awaitable[Any]]) -> Any:
     try:
         await call.astart()
-        with call.frame:
+        with call.context:
             result = await work()
     except BaseException as error:
         await call.aend(error)
         raise
-    if call.take(result):
+    if call.set_result(result):
         await call.aend()
     return result
 
@@ -130,7 +130,7 @@ def _generator(function: Callable[..., Any], begin: Callable[..., Call]) -> Call
             resume, value = inner.send, None
             while True:
                 try:
-                    with call.frame:
+                    with call.context:
                         item = resume(value)
                 except StopIteration as stop:
                     returned = stop.value
@@ -156,7 +156,7 @@ def _async_generator(function: Callable[..., Any], begin: Callable[..., Call]) -
             inner = function(*args, **kwargs)
             resume, value = inner.asend, None
             while True:
-                with call.frame:
+                with call.context:
                     item = await resume(value)
                 items.add(item)
                 try:
@@ -173,7 +173,7 @@ def _async_generator(function: Callable[..., Any], begin: Callable[..., Call]) -
 
 
 class _Items:
-    """What a generator gave: its pieces of text joined, or else its last item."""
+    """The output of a generator: its pieces of text joined, or else its last item."""
 
     def __init__(self) -> None:
         self._texts: list[str] = []

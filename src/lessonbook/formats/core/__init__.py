@@ -1,1 +1,1 @@
-"""What the readers of all formats share."""
+"""The parsing code that the readers of all formats share."""

@@ -1,9 +1,9 @@
-"""How providers and frameworks spell a message, a tool call and its result."""
+"""The field names and shapes that providers and frameworks use for messages, tool calls and tool results."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lessonbook.formats.core.fields import parsed, plain
+from lessonbook.formats.core.fields import decode_json, normalize_name
 
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -13,16 +13,16 @@ ROLES = {
 }
 CALLS = ("_call", "-call", "tool_use")
 RESULTS = ("_call_output", "_search_output", "tool_result", "tool-result", "tool_call_response")
-"""How the types of blocks and items end."""
+"""Suffixes of the `type` of a content block or item that is a tool call, or a tool result."""
 CALL_KEYS = ("functionCall", "function_call", "toolUse")
 RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
-"""Gemini and Bedrock name a block by its key instead."""
+"""Gemini and Bedrock blocks have no `type`. One of these keys identifies them instead."""
 ARGUMENTS = (
     *("arguments", "input", "args", "action", "parameters", "params", "inputs", "kwargs", "queries", "code"),
     *("operation", "actions"),
 )
-SAID = ("content", "parts", "value", "text")
-CONTENTS = (*SAID, "output", "result", "response", "observation", "tools", "results", "outputs", "return_value")
+TEXT_KEYS = ("content", "parts", "value", "text")
+CONTENTS = (*TEXT_KEYS, "output", "result", "response", "observation", "tools", "results", "outputs", "return_value")
 ERRORS = ("error", "error_message", "error_msg", "errorMessage", "errorText", "exception", "err", "traceback")
 _PART_ROLES = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
 _HOSTED = ("_search_call", "mcp_call", "code_interpreter_call", "image_generation_call")
@@ -53,19 +53,24 @@ def is_result(block: Mapping[str, Any]) -> bool:
 
 def role_of(message: Mapping[str, Any]) -> str | None:
     name = message.get("role") or message.get("from") or ("content" in message and message.get("type"))
-    return ROLES.get(plain(name[:20])) if isinstance(name, str) else None
+    return ROLES.get(normalize_name(name[:20])) if isinstance(name, str) else None
 
 
 def unwrapped(message: dict[str, Any]) -> dict[str, Any]:
-    """LangChain serialises a message inside `kwargs` or `data`, and ShareGPT has roles for calls and results."""
+    """Returns the message in the usual shape.
+
+    LangChain serialises a message inside `kwargs` or `data`, and ShareGPT has roles for calls and results.
+    """
     if "lc" in message and isinstance(message.get("kwargs"), dict) and isinstance(message.get("id"), list):
         return {"type": "".join(map(str, message["id"][-1:])).partition("Message")[0], **message["kwargs"]}
     if isinstance(message.get("data"), dict) and "content" in message["data"]:
         return {"type": message.get("type"), **message["data"]}
     speaker = message.get("role") or message.get("from")
     if speaker in ("function_call", "tool_call", "observation") and len(message) == 2:
-        said = first(message, SAID)
-        return {"role": "tool", "content": said} if speaker == "observation" else {"role": "ai", "tool_calls": said}
+        content = first(message, TEXT_KEYS)
+        return (
+            {"role": "tool", "content": content} if speaker == "observation" else {"role": "ai", "tool_calls": content}
+        )
     return message
 
 
@@ -82,7 +87,7 @@ def tool_name(call: Mapping[str, Any], kind: object) -> Any:
 
 
 def calls_in(message: Mapping[str, Any]) -> list[Any]:
-    calls = parsed(message.get("tool_calls") or message.get("toolCalls") or message.get("function_call"))
+    calls = decode_json(message.get("tool_calls") or message.get("toolCalls") or message.get("function_call"))
     if not calls and isinstance(extra := message.get("additional_kwargs"), dict):
         return calls_in(extra)
     return calls if isinstance(calls, list) else [calls] if calls else []
@@ -105,7 +110,7 @@ def ui_turn(message: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def is_model_message(message: Mapping[str, Any]) -> bool:
-    """Whether this is a `ModelMessage` of pydantic-ai, in which each part has a speaker of its own."""
+    """Whether this is a `ModelMessage` of pydantic-ai, in which each part has its own role."""
     return message.get("kind") in ("request", "response") and isinstance(message.get("parts"), list)
 
 

@@ -1,4 +1,4 @@
-"""Streams the records of JSON Lines, or of JSON documents of any size, and names what is damaged."""
+"""Streams the records of JSON Lines, or of JSON documents of any size, and reports the parts that do not parse."""
 
 import json
 import re
@@ -57,7 +57,7 @@ class Entry:
 
 @dataclass(slots=True)
 class Damage:
-    """What could not be parsed. `text` is the line, or None when the rest of a document is lost."""
+    """A record that could not be parsed. `text` is its line, or None when the rest of a document is lost."""
 
     reason: str
     line: int
@@ -70,7 +70,7 @@ class Damage:
 
 
 def entries(head: str, rest: TextIO) -> Iterator[Entry | Damage]:
-    """The records in a text whose start, `head`, has been read already."""
+    """Yields the records of a text, given its start, `head`, and the stream that holds the rest."""
     source = _Source(head, rest)
     while source.peek() and _opens_document(source.upcoming()):
         first = source.line
@@ -101,23 +101,23 @@ def _cause(error: Exception) -> str:
     if isinstance(error, RecursionError) or "recursion" in str(error):
         return f"nested more than {MAX_DEPTH} levels deep"
     if isinstance(error, UnicodeError):
-        return "bytes that are no text; save the file as UTF-8"
+        return "bytes that cannot be decoded; save the file as UTF-8"
     detail = error.msg if isinstance(error, json.JSONDecodeError) else "a number is out of range"
     return f"not valid JSON: {detail.removesuffix(' at').removesuffix(' starting').lower()}"
 
 
-def check_values(text: str, marks: str = ",[{") -> None:
-    if len(text) > MAX_VALUES and sum(map(text.count, marks)) > MAX_VALUES:
+def check_values(text: str, characters: str = ",[{") -> None:
+    if len(text) > MAX_VALUES and sum(map(text.count, characters)) > MAX_VALUES:
         raise LogError(f"a record holds more than {MAX_VALUES:,} values")
 
 
 def _loads(text: str) -> Any:
     check_values(text)
-    data = text if text.isascii() else text.encode()  # It raises for bytes that were no text.
+    data = text if text.isascii() else text.encode()  # Raises if the file held bytes that could not be decoded.
     try:
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
-        # Python writes NaN, and JavaScript cuts emoji in half. No database stores either.
+        # Python writes NaN, and JavaScript can split an emoji's surrogate pair. No database stores either.
         value = _DECODER.decode(text.rstrip().removesuffix(","))
         return from_json(json.dumps(value, ensure_ascii=False).encode(errors="replace"), allow_inf_nan=False)
 
@@ -204,18 +204,18 @@ class _Source:
                 return self.text[self.at : self.at + 1]
 
     def upcoming(self) -> str:
-        """The next two lines, or as much of them as tells a line from a document."""
+        """Returns the next two lines, or enough of them to tell JSON Lines from a multi-line document."""
         if len(self.text) - self.at < CHUNK // 2:
             self._grow()
         end = self.text.find("\n", self.text.find("\n", self.at) + 2)
         return self.text[self.at : end if end > self.at else None]
 
-    def expect(self, marks: str) -> str:
-        mark = self.peek()
-        if not mark or mark not in marks:
-            raise json.JSONDecodeError(f"expecting {marks[0]!r}" if mark else "cut off", self.text, self.at)
+    def expect(self, characters: str) -> str:
+        character = self.peek()
+        if not character or character not in characters:
+            raise json.JSONDecodeError(f"expecting {characters[0]!r}" if character else "cut off", self.text, self.at)
         self.at += 1
-        return mark
+        return character
 
     def members(self, closer: str) -> Iterator[None]:
         self.at += 1
@@ -251,7 +251,7 @@ class _Source:
         return self.text[start : self.at]
 
     def ends_line(self) -> bool:
-        """Drops the rest of a bad line, and says whether a record starts the next one."""
+        """Skips the rest of a bad line, and returns True if a record starts on the next one."""
         for _ in range(4 * MAX_RECORD // CHUNK):
             if (end := self.text.find("\n", self.at)) >= 0:
                 self.at = end

@@ -18,9 +18,18 @@ from pydantic_core import from_json
 from lessonbook.errors import LogError, UsageError
 from lessonbook.records import usage_error
 
-THREADS = ("run_id", "trace_id", "conversation_id", "session_id", "thread_id", "trajectory_id", "episode_id", "chat_id")
-SESSIONS = ("session_id", "conversation_id", "thread_id", "chat_id")
-IDS = ("id", *THREADS, "uuid")
+THREAD_IDS = (
+    "run_id",
+    "trace_id",
+    "conversation_id",
+    "session_id",
+    "thread_id",
+    "trajectory_id",
+    "episode_id",
+    "chat_id",
+)
+SESSION_IDS = ("session_id", "conversation_id", "thread_id", "chat_id")
+IDS = ("id", *THREAD_IDS, "uuid")
 GROUPS = ("group", "task_id", "group_id", "instance_id", "problem_id", "question_id", "example_id", "case_id")
 TASKS = ("task", "input", "prompt", "question", "query", "instruction", "user_input", "user_message", "request")
 OUTPUTS = ("output", "final_answer", "final_output", "response", "answer", "completion", "reply")
@@ -37,7 +46,7 @@ _THOUSANDS = re.compile(r"[,.'’\s](?=\d{3}(?!\d))")
 
 @dataclass(frozen=True)
 class Fields:
-    """Where a log with unusual names keeps things. Each is a name or a dotted path, such as `meta.ticket`."""
+    """Overrides for a log with unusual field names. Each is a name or a dotted path, such as `meta.ticket`."""
 
     id: str | None = None
     group: str | None = None
@@ -46,39 +55,40 @@ class Fields:
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    """A name without its spelling, so that `Task ID`, `taskId` and `task_id` are one."""
+def normalize_name(name: str) -> str:
+    """Returns the name in lower case and without punctuation, so that `Task ID`, `taskId` and `task_id` are equal."""
     return "".join(filter(str.isalnum, normalize("NFKC", name))).lower()
 
 
 @lru_cache(maxsize=256)
-def _plain_names(names: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(map(plain, names))
+def _normalized_names(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(normalize_name, names))
 
 
 @lru_cache(maxsize=256)
 def _routes(paths: tuple[str, ...]) -> tuple[set[str], list[tuple[str, str, str]]]:
-    """The names with which these paths may start, and each path whole, its first name and the rest."""
-    routes = [(plain(path), plain(path.partition(".")[0]), path.partition(".")[2]) for path in paths]
+    """Returns the keys that these paths can start with, and each path as (whole, first name, rest)."""
+    routes = [(normalize_name(path), normalize_name(path.partition(".")[0]), path.partition(".")[2]) for path in paths]
     return {name for route in routes for name in route[:2]}, routes
 
 
-class Named:
-    """An object whose fields are found however they are spelled, at its top or in its metadata."""
+class RawRecord:
+    """A JSON object from a log. Its fields are found however they are spelled, at the top or in its metadata."""
 
     def __init__(self, record: Mapping[str, Any]) -> None:
         self.raw = record
-        self.keys = {plain(key): value for key, value in record.items()}
+        self.keys = {normalize_name(key): value for key, value in record.items()}
         self._values = {key: value for key, value in self.keys.items() if value is not None and value != ""}
         for key in ("metadata", "meta"):
             if isinstance(extra := self._values.get(key), dict):
-                self._values = Named(extra)._values | self._values
+                self._values = RawRecord(extra)._values | self._values
 
     def has(self, *names: str) -> bool:
         """Whether any of these is a field at the top, even an empty one."""
-        return not self.keys.keys().isdisjoint(_plain_names(names))
+        return not self.keys.keys().isdisjoint(_normalized_names(names))
 
     def first(self, *paths: str) -> Any:
+        """Returns the first non-empty value at these names or dotted paths, or None."""
         values, (starts, routes) = self._values, _routes(paths)
         if values.keys().isdisjoint(starts):
             return None
@@ -86,14 +96,14 @@ class Named:
             if whole in values:
                 return values[whole]
             if rest and name in values:
-                inner = parsed(values[name])
+                inner = decode_json(values[name])
                 inner = {str(at): item for at, item in enumerate(inner)} if isinstance(inner, list) else inner
-                if isinstance(inner, dict) and (value := Named(inner).first(rest)) is not None:
+                if isinstance(inner, dict) and (value := RawRecord(inner).first(rest)) is not None:
                     return value
         return None
 
     def name(self, *paths: str) -> str | None:
-        """The first of these, if it can serve as an id."""
+        """Returns the first of these values as a string, or None if it cannot serve as an id."""
         if (value := self.first(*paths)) is None:
             return None
         if isinstance(value, float) and value.is_integer():
@@ -103,7 +113,10 @@ class Named:
 
 @contextmanager
 def well_formed() -> Iterator[None]:
-    """Any field of a log may have the wrong type. Readers assume the right one, and this names the fault."""
+    """Turns the errors that a malformed record causes into a `LogError` that names the fault.
+
+    Any field of a log may have the wrong type, and this lets readers assume the right one.
+    """
     try:
         yield
     except ValidationError as error:
@@ -122,8 +135,8 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
-def parsed(value: Any) -> Any:
-    """The object or list that a string of JSON holds. Anything else comes back as it is."""
+def decode_json(value: Any) -> Any:
+    """Decodes a string that holds a JSON object or list. Any other value is returned unchanged."""
     if isinstance(value, str) and value[:40].lstrip()[:1] in ("{", "["):
         try:
             return from_json(value, allow_inf_nan=False, cache_strings="keys")
@@ -132,7 +145,7 @@ def parsed(value: Any) -> Any:
     return value
 
 
-def digest(content: object) -> str:
+def content_hash(content: object) -> str:
     try:
         data = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:  # Integers beyond 64 bits.
@@ -150,8 +163,8 @@ def number(value: object) -> float | None:
     return found if math.isfinite(found) else None
 
 
-def amount(value: object) -> float | None:
-    """A number as people and spreadsheets write it, such as 1.234,5. None for 1,234, which has two readings."""
+def formatted_number(value: object) -> float | None:
+    """Parses a number as people and spreadsheets write it, such as 1.234,5. The ambiguous 1,234 gives None."""
     if not isinstance(value, str):
         return number(value)
     text = normalize("NFKC", value).strip()

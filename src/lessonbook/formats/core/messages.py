@@ -6,26 +6,38 @@ from typing import Any
 from lessonbook.errors import LogError
 from lessonbook.formats.core import dialects
 from lessonbook.formats.core.dialects import call_id, first, is_message, role_of, unwrapped
-from lessonbook.formats.core.fields import dig, number, parsed, tokens_in, well_formed
+from lessonbook.formats.core.fields import decode_json, dig, number, tokens_in, well_formed
 from lessonbook.formats.core.steps import as_call, content_fields
 from lessonbook.records import Experience, as_text
 from lessonbook.text.tool_errors import error_in, is_no_error, message_in
 
 _TEXTS = (None, "text", "input_text", "output_text", "refusal")
-_MARKS = frozenset({"is_error", "isError", *dialects.ERRORS, "status", "success", "exit_code"})
+_ERROR_KEYS = frozenset({"is_error", "isError", *dialects.ERRORS, "status", "success", "exit_code"})
 _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _VERCEL_OUTPUTS = ("text", "json", "content")
 
 
 def from_messages(messages: Iterable[Mapping[str, Any]], **known: Any) -> Experience:
-    """The run that these messages tell. `known` sets any other field of the `Experience`, such as `id`."""
+    """Converts the chat messages of one conversation into a run.
+
+    Args:
+        messages: Dicts in the shape of OpenAI chat or Responses, Anthropic, LangChain or OpenTelemetry GenAI.
+        **known: Other fields of the `Experience`, such as `id` and `success`. They override what the messages say.
+
+    Raises:
+        LogError: A message is malformed, or a value in `known` is invalid.
+
+    Example:
+        messages = [{"role": "user", "content": "Refund order 5"}, {"role": "assistant", "content": "Done."}]
+        book.add_experiences([from_messages(messages, id="T-1", success=True)])
+    """
     with well_formed():
         return Conversation(messages).run(**known)
 
 
 def reply_in(value: Any) -> list[Any]:
     """The messages in a model's response, in any provider's shape."""
-    value = parsed(value)
+    value = decode_json(value)
     if isinstance(value, list):
         return [message for item in value for message in reply_in(item)]
     if not isinstance(value, dict) or is_message(value):
@@ -38,10 +50,10 @@ def reply_in(value: Any) -> list[Any]:
 
 
 def tool_reply(value: Any) -> tuple[str | None, dict[str, Any]] | None:
-    """If this is a tool's message: the id of its call, and its result or error."""
+    """Returns the call id and the step's `result` and `error` if this is a tool message, and otherwise None."""
     message = unwrapped(value) if isinstance(value, dict) else {}
     if role_of(message) == "tool" or message.keys() - {"isError", "is_error"} == {"content"}:
-        return call_id(message), _outcome(message)
+        return call_id(message), _result_outcome(message)
     return None
 
 
@@ -52,13 +64,13 @@ def text_of(content: Any) -> str:
     if isinstance(content, list):
         return "\n".join(filter(None, map(text_of, content)))
     if isinstance(content, dict):
-        is_said = content.get("type") in _TEXTS and content.get("thought") is not True
-        return text_of(first(content, ("text", "content", "refusal", "value"))) if is_said else ""
+        is_text = content.get("type") in _TEXTS and content.get("thought") is not True
+        return text_of(first(content, ("text", "content", "refusal", "value"))) if is_text else ""
     return as_text(content)
 
 
-def settled(result: Any, failed: bool | None = None) -> dict[str, Any]:
-    """The `result` and `error` of a step. Where the log has no flag, the result's own marks decide."""
+def step_outcome(result: Any, failed: bool | None = None) -> dict[str, Any]:
+    """Returns the `result` and `error` fields of a step. If `failed` is None, the result's content decides."""
     if not isinstance(result, str) and _is_blocks(result):
         result = text_of(result)
     error = error_in(result) if failed is None else message_in(result).strip() if failed else None
@@ -66,7 +78,7 @@ def settled(result: Any, failed: bool | None = None) -> dict[str, Any]:
 
 
 class Conversation:
-    """Gathers messages, and pairs each tool result with its call."""
+    """Collects messages, and pairs each tool result with its call."""
 
     def __init__(self, messages: Iterable[Mapping[str, Any]] = ()) -> None:
         self.task: str | None = None
@@ -74,11 +86,11 @@ class Conversation:
         self.steps: list[dict[str, Any]] = []
         self.turns: list[dict[str, Any]] = []
         self.call_ids: list[str | None] = []
-        self.unasked: dict[str | None, dict[str, Any]] = {}
-        """Results whose call is not among the messages."""
+        self.orphan_results: dict[str | None, dict[str, Any]] = {}
+        """The results whose call is not among the messages, by call id."""
         self.output: str | None = None
         self.tokens = 0
-        self.unread: set[str] = set()
+        self.unread_fields: set[str] = set()
         """The fields of steps in which neither arguments nor a result nor an error was found."""
         self._waiting: dict[str | None, list[dict[str, Any]]] = {}
         for message in messages:
@@ -112,7 +124,7 @@ class Conversation:
             self.instructions += [] if text in self.instructions[:8] else [text]
         elif self.task is None and role == "user":
             self.task = text
-        elif self.task is not None or self.steps:  # A greeting before the task tells nothing.
+        elif self.task is not None or self.steps:  # A greeting before the task is dropped.
             self.turns.append({"role": role, "text": text, "after": len(self.steps)})
             self.output = text if role == "assistant" else self.output
 
@@ -124,21 +136,21 @@ class Conversation:
         name = inner.get("name") or dialects.tool_name(inner, call.get("type"))
         if not isinstance(name, str) or not name:
             raise LogError("a tool call has no name")
-        step = {"tool": name, "arguments": parsed(first(inner, dialects.ARGUMENTS))}
+        step = {"tool": name, "arguments": decode_json(first(inner, dialects.ARGUMENTS))}
         self.steps.append(step)
         self.call_ids.append(key := call_id(call))
         self._waiting.setdefault(key, []).append(step)
         return step
 
     def answer(self, result: Mapping[str, Any]) -> None:
-        self._answered(call_id(result), result.get("name")).update(_outcome(result))
+        self._step_for(call_id(result), result.get("name")).update(_result_outcome(result))
 
     def step(self, step: Mapping[str, Any]) -> None:
         """Adds a call that has its result beside it."""
         added = self.call(call := as_call(step))
-        added.update(_outcome(call))
+        added.update(_result_outcome(call))
         if all(added[name] is None for name in ("arguments", "result", "error")):
-            self.unread |= content_fields(step)
+            self.unread_fields |= content_fields(step)
 
     def run(self, **known: Any) -> Experience:
         found = {
@@ -153,7 +165,7 @@ class Conversation:
         return Experience.model_validate(found | {key: value for key, value in known.items() if value is not None})
 
     def _message(self, role: str, message: Mapping[str, Any]) -> None:
-        content = message.get("content") or first(message, dialects.SAID) or message.get("refusal")
+        content = message.get("content") or first(message, dialects.TEXT_KEYS) or message.get("refusal")
         blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else ()
         if role == "tool" and not (blocks and dialects.is_result(blocks[0])):
             self.answer(message)
@@ -178,15 +190,15 @@ class Conversation:
         elif kind.endswith(dialects.CALLS):
             step = self.call(block)
             if block.get("error") or block.get("status") == "failed" or first(block, ("output", "outputs", "results")):
-                step.update(_outcome(block))
+                step.update(_result_outcome(block))
         else:
             if call := first(block, dialects.CALL_KEYS):
                 self.call(call)
             if isinstance(result := first(block, dialects.RESULT_KEYS), dict):
                 self.answer(result)
 
-    def _answered(self, key: str | None, name: Any) -> dict[str, Any]:
-        """The step that a result with this id and tool belongs to. Where ids are missing, the order decides."""
+    def _step_for(self, key: str | None, name: Any) -> dict[str, Any]:
+        """Finds the step that a result with this call id and tool belongs to. Without ids, the order decides."""
         if key not in self._waiting and self._waiting and (key is None or None in self._waiting):
             key = None if None in self._waiting else next(iter(self._waiting))
         if waiting := self._waiting.get(key):
@@ -197,31 +209,31 @@ class Conversation:
             self.steps.append(step := {"tool": name})
             self.call_ids.append(key)
         else:
-            step = self.unasked[key] = {}
+            step = self.orphan_results[key] = {}
         return step
 
 
-def _outcome(result: Mapping[str, Any]) -> dict[str, Any]:
+def _result_outcome(result: Mapping[str, Any]) -> dict[str, Any]:
     content = first(result, dialects.CONTENTS)
-    if type(content) is str and _MARKS.isdisjoint(result):
-        return settled(content)
+    if type(content) is str and _ERROR_KEYS.isdisjoint(result):
+        return step_outcome(content)
     errors = (result.get(name) for name in dialects.ERRORS)
     error = next((one for one in errors if not is_no_error(one) and str(one).lower() not in _FLAGS), None)
     flag = _FLAGS.get(str(first(result, ("is_error", "isError", "error"))).lower())
     if error and flag is not False:
-        return settled(error, True)
+        return step_outcome(error, True)
     if isinstance(content, dict) and "value" in content and str(content.get("type")).endswith(_VERCEL_OUTPUTS):
         flag, content = content["type"].startswith("error") or flag, content["value"]
     elif "toolUseId" in result and isinstance(content, list) and len(content) == 1:  # Bedrock.
         content = dig(content[0], "json") or content
     elif result.get("type") == "shell_call_output" and (failed := [one for one in content or () if _has_failed(one)]):
-        return settled(failed[0].get("stderr") or failed[0].get("stdout") or failed[0]["outcome"], True)
+        return step_outcome(failed[0].get("stderr") or failed[0].get("stdout") or failed[0]["outcome"], True)
     refused = isinstance(content, dict) and str(content.get("type")).endswith("_error")
     stated = result.get("status") in ("error", "failed") or _FLAGS.get(str(result.get("success")).lower()) is False
     if refused or stated or number(result.get("exit_code")):
-        return settled(content, True)
-    # A flag of false is believed, except in MCP, where it is the default of tools that return their errors.
-    return settled(content, flag or (None if "isError" in result else flag))
+        return step_outcome(content, True)
+    # A flag of false is trusted, except in MCP, where tools that return their errors leave it false by default.
+    return step_outcome(content, flag or (None if "isError" in result else flag))
 
 
 def _has_failed(command: Any) -> bool:

@@ -1,22 +1,22 @@
-"""What the readers of all formats have in common."""
+"""The base classes for the reader of a format."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from lessonbook.formats.core.documents import Damage, Entry
-from lessonbook.formats.core.fields import Fields, Named
+from lessonbook.formats.core.fields import Fields, RawRecord
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.traces import Traces
 from lessonbook.records import Experience, Outcome, Skipped
 
-Found = Experience | Outcome | Skipped
+LogItem = Experience | Outcome | Skipped
 
 
 @dataclass(frozen=True)
 class Log:
-    """The file that is being read. `traces` is shared, since one trace may lie in several files."""
+    """The file that is being read. `traces` is shared, since one trace may span several files."""
 
     name: str
     fields: Fields
@@ -28,39 +28,39 @@ class Log:
 
 
 class Reader:
-    """Is given the records of its format in one file, in order."""
+    """Reads one format. It receives the records of one file that it accepts, in order."""
 
     def __init__(self, log: Log) -> None:
         self.log = log
 
-    def accepts(self, record: Named) -> bool:
+    def accepts(self, record: RawRecord) -> bool:
         raise NotImplementedError
 
-    def read(self, record: Named, entry: Entry) -> Iterable[Found]:
-        """What this record completes. Raises LogError if it is malformed."""
+    def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
+        """Returns the runs and outcomes that this record completes. Raises LogError if it is malformed."""
         raise NotImplementedError
 
-    def lose(self, damage: Damage) -> None:
-        """Notes that a record is unreadable, so that no run is given with a part missing."""
+    def on_damage(self, damage: Damage) -> None:
+        """Called when a record cannot be parsed, so that the reader emits no run with a part missing."""
 
-    def reject(self, damage: Damage) -> None:
-        """Notes that a record of this format was malformed."""
-        self.lose(damage)
+    def on_malformed(self, damage: Damage) -> None:
+        """Called when a record that this reader accepted turns out to be malformed."""
+        self.on_damage(damage)
 
-    def finish(self) -> Iterable[Found]:
+    def finish(self) -> Iterable[LogItem]:
         return ()
 
 
 class TraceReader(Reader):
     """Reads a tracing tool's records as spans and scores."""
 
-    def parts(self, record: Named) -> Iterable[Span | Score]:
+    def parts(self, record: RawRecord) -> Iterable[Span | Score]:
         raise NotImplementedError
 
-    def read(self, record: Named, entry: Entry) -> Iterable[Found]:
+    def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         for part in list(self.parts(record)):
             self.log.traces.add(part, self.log.name, entry.line)
         return ()
 
-    def lose(self, damage: Damage) -> None:
-        self.log.traces.lose(damage, self.log.name)
+    def on_damage(self, damage: Damage) -> None:
+        self.log.traces.on_damage(damage, self.log.name)

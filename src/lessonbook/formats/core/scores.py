@@ -9,12 +9,12 @@ from typing import Any
 from unicodedata import normalize
 
 from lessonbook.errors import LogError
-from lessonbook.formats.core.fields import Named, amount, number, plain
+from lessonbook.formats.core.fields import RawRecord, formatted_number, normalize_name, number
 
 VERDICTS = ("success", "succeeded", "successful", "is_success", "passed", "pass", "resolved", "correct", "is_correct")
 SCORES = ("reward", "score", "reward_info.reward")
 LABELS = ("outcome", "verdict", "label", "result", "status", "feedback")
-"""Names that often hold something else, so that a value which is no outcome is passed over."""
+"""Fields that often hold something other than an outcome. Their unrecognised values are ignored, not errors."""
 NOTES = ("note", "notes", "comment", "feedback")
 
 _ENDED = ("ok", "completed", "complete", "done", "finished")
@@ -35,68 +35,71 @@ _OVERALL = re.compile(
     r"(?:score)?"
 )
 
-Verdict = tuple[bool | None, float | None]
+SuccessAndScore = tuple[bool | None, float | None]
 
 
-def verdict(value: object) -> Verdict:
-    """The success that a word or a flag reports, or the score that a number does."""
+def verdict(value: object) -> SuccessAndScore:
+    """Returns (success, score): a word or a boolean gives the success, and a number gives the score."""
     if value is None or isinstance(value, bool):
         return value, None
     if isinstance(value, dict):
-        return outcome_of(Named(value))
+        return outcome_of(RawRecord(value))
     word = _word(value)
     if word in _WORDS:
         return _WORDS[word], None
-    score = amount(word.rstrip("_%"))
+    score = formatted_number(word.rstrip("_%"))
     if score is None:
         raise LogError(f"{str(value)[:40]!r} is no outcome; expected true or false, pass or fail, or a number like 0.5")
     return None, score / 100 if word.endswith("%") else score
 
 
-def passes(score: float | None, highest: float) -> bool | None:
-    """Only the ends of a scale from 0 to 1 are verdicts. Where scores go higher, 1 may be the worst."""
+def success_from_score(score: float | None, highest: float) -> bool | None:
+    """Converts a score to a success, given the highest score in the log, or returns None.
+
+    Only the ends of a scale up to 1 count. Where scores go higher, 1 may be the worst.
+    """
     return None if score is None or highest > 1 else {-1.0: False, 0.0: False, 1.0: True}.get(score)
 
 
-def outcome_of(record: Named, field: str | None = None) -> Verdict:
-    """The success that a record states in so many words, and its score."""
+def outcome_of(record: RawRecord, field: str | None = None) -> SuccessAndScore:
+    """Returns the success that a record states explicitly, and its score."""
     if field:
         return verdict(record.first(field))
     success, share = verdict(record.first(*VERDICTS))
-    success = passes(share, 1) if success is None else success
+    success = success_from_score(share, 1) if success is None else success
     if success is None and record.first(*LABELS) is not None:
-        success = next((said for name in LABELS if (said := _label(name, record.first(name))) is not None), None)
+        success = next((stated for name in LABELS if (stated := _label(name, record.first(name))) is not None), None)
     worded, score = verdict(record.first(*SCORES))
     return (worded if success is None else success), (share if score is None and success is None else score)
 
 
-def succeeded(record: Named) -> bool:
-    """Whether the status claims a success, which counts where nothing else tells the outcome."""
+def succeeded(record: RawRecord) -> bool:
+    """Whether the `status` field claims success. That counts only if no other field gives the outcome."""
     return _word(record.first("status")) in _SUCCEEDED
 
 
 class OutcomeLabels:
-    """Notices a field that gave some runs an outcome and others none, so that the rate of success is skewed."""
+    """Detects a field that gave some runs an outcome and others none, which would skew the success rate."""
 
     def __init__(self) -> None:
-        self._read: set[str] = set()
-        self._unread: dict[str, Counter[str]] = defaultdict(Counter)
+        self._recognised: set[str] = set()
+        self._unrecognised: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def note(self, record: Named, *, has_outcome: bool) -> None:
+    def note(self, record: RawRecord, *, has_outcome: bool) -> None:
         if record.first(*LABELS) is None:
             return
         for name in LABELS:
             if name in NOTES or not isinstance(label := record.first(name), str):
                 continue
             if _label(name, label) is not None or (name == "status" and succeeded(record)):
-                self._read.add(name)
+                self._recognised.add(name)
             elif not has_outcome and _WORDS.get(_word(label), True) is not None:
-                words = self._unread[name]
+                words = self._unrecognised[name]
                 words[label[:30] if label[:30] in words or len(words) < 5 else "…"] += 1
 
-    def complaints(self) -> Iterator[str]:
-        for name in sorted(self._read & self._unread.keys()):
-            words = self._unread[name]
+    def warnings(self) -> Iterator[str]:
+        for name in sorted(self._recognised & self._unrecognised.keys()):
+            words = self._unrecognised[name]
             yield (
                 f"the {name} {', '.join(map(repr, words))} does not say whether a run went well, so the success rate "
                 f"leaves out {words.total():,} of the runs; write pass or fail, or give --outcome-field"
@@ -110,15 +113,15 @@ def _word(value: object) -> str:
 def _label(name: str, label: object) -> bool | None:
     if isinstance(label, dict):
         success, score = verdict(label)
-        return passes(score, 1) if success is None else success
+        return success_from_score(score, 1) if success is None else success
     word = _word(label)
-    if name == "status":  # "ok" says that the run ended, not that it was right. For "success", see `succeeded`.
+    if name == "status":  # "ok" means that the run ended, not that it was right. For "success", see `succeeded`.
         return None if word in _ENDED + _SUCCEEDED else _WORDS.get(word)
     if name == "result":  # The agent's answer may be "yes" or 1.
         return _WORDS[word] if word in ("pass", "passed", "success", "fail", "failed", "failure") else None
-    if name == "label":  # So may the class that it was meant to find.
+    if name == "label":  # A label may be the class that the agent was meant to predict.
         return _WORDS.get(word) if word not in ("positive", "negative", "yes", "no") else None
-    return _WORDS.get(word, passes(number(label), 1) if name != "feedback" else None)
+    return _WORDS.get(word, success_from_score(number(label), 1) if name != "feedback" else None)
 
 
 @dataclass(frozen=True)
@@ -133,16 +136,20 @@ class Score:
     by_model: bool = False
 
 
-def combined(scores: Sequence[Score], highest: dict[str, float], field: str | None) -> dict[str, Any]:
-    """The outcome that a trace's scores report. A score such as `toxicity` does not say whether the run went well."""
+def combine_scores(scores: Sequence[Score], highest: dict[str, float], field: str | None) -> dict[str, Any]:
+    """Combines a trace's scores into the outcome fields of a run. Scores such as `toxicity` are left out."""
     overall = [score for score in scores if _is_overall(score.name, field)]
     chosen = [score for score in overall if not score.by_model] or overall
     verdicts, values = set(), []
     for score in chosen:
         value = number(score.value)
-        stars = (match := _OVERALL.fullmatch(plain(score.name))) and match["stars"]
-        said = _WORDS.get(_word(score.value)) if value is None else passes(value, 5 if stars else highest[score.name])
-        verdicts.add(said)
+        stars = (match := _OVERALL.fullmatch(normalize_name(score.name))) and match["stars"]
+        stated = (
+            _WORDS.get(_word(score.value))
+            if value is None
+            else success_from_score(value, 5 if stars else highest[score.name])
+        )
+        verdicts.add(stated)
         values += [] if value is None else [value]
     verdicts.discard(None)
     return {
@@ -154,4 +161,6 @@ def combined(scores: Sequence[Score], highest: dict[str, float], field: str | No
 
 
 def _is_overall(name: str, field: str | None) -> bool:
-    return plain(name) == plain(field) if field else bool(_OVERALL.fullmatch(plain(name[:80])))
+    return (
+        normalize_name(name) == normalize_name(field) if field else bool(_OVERALL.fullmatch(normalize_name(name[:80])))
+    )

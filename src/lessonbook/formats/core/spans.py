@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any, Literal
 
 from lessonbook.formats.core.dialects import is_message
-from lessonbook.formats.core.fields import OUTPUTS, TASKS, Named, parsed
-from lessonbook.formats.core.messages import Conversation, reply_in, settled, text_of, tool_reply
+from lessonbook.formats.core.fields import OUTPUTS, TASKS, RawRecord, decode_json
+from lessonbook.formats.core.messages import Conversation, reply_in, step_outcome, text_of, tool_reply
 from lessonbook.formats.core.times import timing
 from lessonbook.records import as_text
 
@@ -35,7 +35,7 @@ class Span:
     children: list["Span"] = field(default_factory=list)
 
     def below(self, *, into_tools: bool = False) -> Iterator["Span"]:
-        """The spans inside this one, the outer ones first. What a tool does inside is its own affair."""
+        """Yields the descendants, breadth first. Those inside a tool's span are skipped unless `into_tools`."""
         queue = list(self.children)
         for span in queue:
             yield span
@@ -44,7 +44,7 @@ class Span:
 
 
 def tree(spans: list[Span]) -> Span:
-    """A span that holds all these, each under its parent."""
+    """Links each span to its parent, and returns an artificial root above them all."""
     top, by_id = Span(spans[0].trace, ""), {span.id: span for span in spans}
     for span in _in_order(spans):
         by_id.get(span.parent or "", top).children.append(span)
@@ -52,7 +52,7 @@ def tree(spans: list[Span]) -> Span:
 
 
 def separate_agents(top: Span) -> list[Span]:
-    """The agents' spans, if a span that has no task of its own merely holds several that each have one."""
+    """Returns the agent spans if the trace only wraps several agents with tasks of their own, and otherwise []."""
     agents, queue = [], list(top.children)
     for span in queue:
         if span.kind == "agent" and span.id != span.trace:
@@ -63,12 +63,12 @@ def separate_agents(top: Span) -> list[Span]:
             queue += span.children
     if len(agents) < 2:
         return []
-    tasks = {retell(Span(top.trace, "", children=[agent]))[0].task for agent in agents}
+    tasks = {rebuild_conversation(Span(top.trace, "", children=[agent]))[0].task for agent in agents}
     return _in_order(agents) if len(tasks) > 1 and all(tasks) else []  # A handoff passes one task on.
 
 
-def retell(top: Span) -> tuple[Conversation, dict[str, Any]]:
-    """The conversation in the spans below this one, and what else they say of the run."""
+def rebuild_conversation(top: Span) -> tuple[Conversation, dict[str, Any]]:
+    """Rebuilds the conversation from the spans below `top`. Also returns the run's timing, error and tokens."""
     spans = list(top.below())
     # Wrappers repeat the request of the span inside them.
     models = [span for span in spans if span.kind == "model" and not any(map(_is_request, span.children))]
@@ -77,9 +77,9 @@ def retell(top: Span) -> tuple[Conversation, dict[str, Any]]:
         if span.kind == "agent" or any(inner.kind or inner in working for inner in span.children):
             working.add(span)
     outer = [span for span in spans if span.kind != "tool" and (span in roots or span in working)]
-    requests = {span: told for span in models if any(told := (_heard(span), _said(span)))}
-    if not requests and (speaker := next(filter(_said, outer), None)):
-        requests = {speaker: (_heard(speaker), _said(speaker))}
+    requests = {span: messages for span in models if any(messages := (_input_messages(span), _output_messages(span)))}
+    if not requests and (answering := next(filter(_output_messages, outer), None)):
+        requests = {answering: (_input_messages(answering), _output_messages(answering))}
     timeline = _Timeline()
     for at, span in enumerate(_in_order(spans)):
         if span in requests:
@@ -87,11 +87,11 @@ def retell(top: Span) -> tuple[Conversation, dict[str, Any]]:
         elif span.kind == "tool":
             timeline.tools.append((at, span))
     entry = next((span for span in outer if span.kind != "model" or span.children if _task(span.input)), None)
-    talk = timeline.conversation((entry and _task(entry.input)) or timeline.task())
-    talk.say("system", next(filter(None, (span.instructions for span in outer + models)), ""))
-    talk.output = (entry and _answer(entry.output)) or talk.output
+    conversation = timeline.conversation((entry and _task(entry.input)) or timeline.task())
+    conversation.say("system", next(filter(None, (span.instructions for span in outer + models)), ""))
+    conversation.output = (entry and _answer(entry.output)) or conversation.output
     error = next((span.error for span in outer if span.error is not None and span in roots), None)
-    return talk, timing(time for span in spans for time in (span.start, span.end)) | {
+    return conversation, timing(time for span in spans for time in (span.start, span.end)) | {
         "error": error,
         "success": None if error is None else False,
         "tokens": sum(span.tokens for span in models) or None,
@@ -99,7 +99,10 @@ def retell(top: Span) -> tuple[Conversation, dict[str, Any]]:
 
 
 class _Timeline:
-    """Each request repeats the history, and each call may also have a span. This counts every call once."""
+    """Orders the turns and calls of a trace, and counts each call once.
+
+    Each request repeats the history, and a call may also have a span of its own.
+    """
 
     def __init__(self) -> None:
         self.tools: list[tuple[int, Span]] = []
@@ -110,9 +113,9 @@ class _Timeline:
         self._openings: list[str] = []
         self._instructions: list[str] = []
 
-    def request(self, at: int, heard: list[Any], said: list[Any]) -> None:
-        whole = Conversation(said).task is not None  # A graph's output repeats its input.
-        history, reply = Conversation(said if whole else heard), Conversation()
+    def request(self, at: int, inputs: list[Any], outputs: list[Any]) -> None:
+        whole = Conversation(outputs).task is not None  # A graph's output repeats its input.
+        history, reply = Conversation(outputs if whole else inputs), Conversation()
         asked = [turn for turn in history.turns if turn["role"] == "user"]
         prompt = asked[-1]["text"] if asked else history.task
         # What came before the first request's last question belongs to earlier traces.
@@ -126,7 +129,7 @@ class _Timeline:
         self._openings.append(history.task or "")
         self._instructions = self._instructions or history.instructions
         reply.task = ""
-        for message in () if whole else said:
+        for message in () if whole else outputs:
             reply.add(message)
         if text := history.output if whole else reply.output:
             self._events.append((at, {"role": "assistant", "text": text}))
@@ -141,17 +144,17 @@ class _Timeline:
 
     def conversation(self, task: str | None) -> Conversation:
         self._join_tools()
-        talk = Conversation()
-        talk.task, talk.instructions = task or "", self._instructions
+        conversation = Conversation()
+        conversation.task, conversation.instructions = task or "", self._instructions
         for _, event in sorted(self._events, key=lambda event: event[0]):
             if "role" in event:
-                talk.say(event["role"], event["text"])
+                conversation.say(event["role"], event["text"])
             elif event["tool"].startswith("final_result") and event.get("error") is None:
-                talk.output = as_text(event["arguments"])  # pydantic-ai gives a structured answer as a call.
+                conversation.output = as_text(event["arguments"])  # pydantic-ai gives a structured answer as a call.
             else:
-                talk.steps.append({name: event.get(name) for name in ("tool", "arguments", "result", "error")})
-        talk.task = task
-        return talk
+                conversation.steps.append({name: event.get(name) for name in ("tool", "arguments", "result", "error")})
+        conversation.task = task
+        return conversation
 
     def _history(self, at: float, history: Conversation, earlier: int) -> None:
         seen: Counter[tuple[str | None, str]] = Counter()
@@ -164,14 +167,14 @@ class _Timeline:
                 known.append(step)
             else:
                 self._add(at, key, step)
-        for key, outcome in history.unasked.items():
+        for key, outcome in history.orphan_results.items():
             if key in self._by_id:
                 self._by_id[key].update(outcome | self._by_id[key])
 
     def _observe(self, text: str) -> None:
         """Agents in the ReAct style give a tool's result to the model as a user's message."""
         if self._events and "tool" in (last := self._events[-1][1]) and "result" not in last:
-            last.update(settled(text))
+            last.update(step_outcome(text))
 
     def _add(self, at: float, key: str | None, step: dict[str, Any]) -> None:
         self._calls[key, step["tool"]].append(step)
@@ -187,17 +190,18 @@ class _Timeline:
             key, outcome = _outcome(span)
             arguments = _arguments(span.input)
             name = self._by_id[key]["tool"] if key and key in self._by_id else span.name
-            rivals = waiting[name][:64]
-            step = next((step for step in rivals if key and step["id"] == key), None)
-            rivals = [step for step in rivals if not (key and step["id"])]
-            step = step or next((step for step in rivals if step.get("arguments") == arguments), None)
-            if step := step or next(iter(rivals), None):
-                waiting[name].pop(next(index for index, rival in enumerate(waiting[name]) if rival is step))
+            candidates = waiting[name][:64]
+            step = next((step for step in candidates if key and step["id"] == key), None)
+            candidates = [step for step in candidates if not (key and step["id"])]
+            step = step or next((step for step in candidates if step.get("arguments") == arguments), None)
+            if step := step or next(iter(candidates), None):
+                waiting[name].pop(next(index for index, candidate in enumerate(waiting[name]) if candidate is step))
             else:
                 self._events.append((at, step := {"tool": name}))
             step["arguments"] = arguments if step.get("arguments") is None else step["arguments"]
-            if outcome["error"] == "" and step.get("result"):  # The span has the flag and the model got the words.
-                outcome = settled(step["result"], True)
+            # The span only flags the failure. Its message is in the result that the model got.
+            if outcome["error"] == "" and step.get("result"):
+                outcome = step_outcome(step["result"], True)
             if outcome["error"] or (step.get("error") is None and outcome != {"result": None, "error": None}):
                 step.update(outcome)
 
@@ -210,20 +214,20 @@ def _is_request(span: Span) -> bool:
     return span.kind == "model" and (span.input is not None or span.output is not None or span.tokens > 0)
 
 
-def _heard(span: Span) -> list[Any]:
+def _input_messages(span: Span) -> list[Any]:
     return _messages(span.input) or ([{"role": "user", "content": task}] if (task := _task(span.input)) else [])
 
 
-def _said(span: Span) -> list[Any]:
+def _output_messages(span: Span) -> list[Any]:
     plain = span.kind == "model" and isinstance(span.output, str)
     return reply_in(span.output) or ([{"role": "assistant", "content": span.output}] if plain else [])
 
 
 def _messages(value: Any) -> list[Any]:
-    value = parsed(value)
+    value = decode_json(value)
     if isinstance(value, dict) and not is_message(value):
         system = value.get("system") or value.get("instructions")
-        inner = _messages(Named(value).first("messages", "input", "contents", "prompt"))
+        inner = _messages(RawRecord(value).first("messages", "input", "contents", "prompt"))
         return [{"role": "system", "content": system}, *inner] if system and inner else inner
     if isinstance(value, list) and len(value) == 2 and value[0] in ("user", "human"):
         return [{"role": "user", "content": value[1]}]
@@ -236,27 +240,29 @@ def _messages(value: Any) -> list[Any]:
 
 
 def _task(value: Any) -> str | None:
-    if messages := _messages(value := parsed(value)):
-        talk = Conversation(messages)
-        return next((turn["text"] for turn in reversed(talk.turns) if turn["role"] == "user"), talk.task)
+    if messages := _messages(value := decode_json(value)):
+        conversation = Conversation(messages)
+        return next(
+            (turn["text"] for turn in reversed(conversation.turns) if turn["role"] == "user"), conversation.task
+        )
     if isinstance(value, dict):
-        value = Named(value).first(*TASKS, "message", "messages", "text", "args.0")
+        value = RawRecord(value).first(*TASKS, "message", "messages", "text", "args.0")
     return value if isinstance(value, str) and value.strip() else None
 
 
 def _answer(value: Any) -> str | None:
-    if messages := reply_in(value := parsed(value)):
+    if messages := reply_in(value := decode_json(value)):
         return Conversation([{"role": "user", "content": "?"}, *messages]).output
-    return text_of(Named(value).first(*OUTPUTS) if isinstance(value, dict) else value) or None
+    return text_of(RawRecord(value).first(*OUTPUTS) if isinstance(value, dict) else value) or None
 
 
 def _arguments(value: Any) -> Any:
-    value = parsed(value)
+    value = decode_json(value)
     if isinstance(value, dict) and value.keys() == {"input"} and str(value["input"]).startswith("{"):
-        value = parsed(value["input"])
+        value = decode_json(value["input"])
     if isinstance(value, str) and value.startswith("{'") and len(value) < 100_000:
         try:  # LangChain logs a tool's input as Python prints it.
-            return parsed(as_text(ast.literal_eval(value)))
+            return decode_json(as_text(ast.literal_eval(value)))
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return value
     return value
@@ -264,11 +270,11 @@ def _arguments(value: Any) -> Any:
 
 def _outcome(span: Span) -> tuple[str | None, dict[str, Any]]:
     """The id of the call that a tool's span answers, and its result or error."""
-    output = parsed(span.output)
+    output = decode_json(span.output)
     if isinstance(output, dict) and "output" in output and output.keys() <= {"output", "call_id"}:
         span.output = output = output["output"]
-    key, outcome = tool_reply(output) or (None, settled(span.output))
+    key, outcome = tool_reply(output) or (None, step_outcome(span.output))
     if span.error is not None:
         words = span.error.partition("Traceback (most recent call last)")[0].strip() or span.error
-        outcome = settled(words or outcome["error"] or outcome["result"], True)
+        outcome = step_outcome(words or outcome["error"] or outcome["result"], True)
     return span.call_id or key, outcome

@@ -8,14 +8,17 @@ from collections.abc import Callable
 from typing import IO, Any
 
 MAX_EXPANSION, FREE_BYTES = 500, 128_000_000
-"""Bytes that one byte of gzip may expand to, and the bytes to which any file may."""
+"""The most bytes that one byte of gzip may expand to, and the size up to which that limit does not apply."""
 MAX_DENSITY, FREE_RECORDS = 10, 100_000
-"""The same for lines, objects and every fourth value, each of which takes time however short it is."""
+"""The same two limits for lines, objects and every fourth value, each of which costs time however short it is."""
 _BUFFER = 1 << 14
 
 
 class Stream(io.RawIOBase):
-    """Ends at a fault in the gzip data, and notes it, so that what came before is still read."""
+    """A file's bytes, decompressed if they are gzip.
+
+    Bad gzip data ends the stream and sets `fault` instead of raising, so that what came before is still read.
+    """
 
     def __init__(self, file: IO[bytes], advance: Callable[[int], None]) -> None:
         self._packed = _Counted(file, advance)
@@ -34,9 +37,9 @@ class Stream(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         packed = self._packed.size
         if self._size > max(FREE_BYTES, MAX_EXPANSION * packed):
-            self.fault = f"the gzip data expands more than {MAX_EXPANSION} times; unpack it first if that is right"
+            self.fault = f"the gzip data expands more than {MAX_EXPANSION} times; if that is expected, unpack it first"
         elif self._records > max(FREE_RECORDS, MAX_DENSITY * packed):
-            self.fault = "the gzip data expands into the same lines without end; unpack it first if that is right"
+            self.fault = "the gzip data expands into too many lines for its size; if that is expected, unpack it first"
         try:
             size = 0 if self.fault else self._source.readinto1(buffer)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:

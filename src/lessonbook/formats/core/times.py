@@ -1,4 +1,4 @@
-"""The times in logs."""
+"""Parses the timestamps and durations in logs."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from unicodedata import normalize
 
-from lessonbook.formats.core.fields import amount, number
+from lessonbook.formats.core.fields import formatted_number, number
 
 _YEAR_2100 = 4_102_444_800
 """Later times are stand-ins for "never", and would give a run centuries of duration."""
@@ -14,8 +14,8 @@ _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 _ZONE_NAME = re.compile(r"(?<![A-Za-z])(?!GMT|OCT|SAT)[A-Z]{1,4}T\b")
 
 
-def moment(value: object) -> datetime | None:
-    """A time from text or from a Unix time in any unit, or None if unclear. One without a zone is taken as UTC."""
+def parse_time(value: object) -> datetime | None:
+    """Parses text or a Unix time in any unit, or returns None if it is ambiguous. The default zone is UTC."""
     if value is None:
         return None
     if (count := number(value)) is not None:
@@ -27,12 +27,12 @@ def moment(value: object) -> datetime | None:
     try:
         found: datetime | None = datetime.fromisoformat(value.strip())
     except ValueError:
-        found = _spelled(value)
+        found = _parse_other_date(value)
     return found.replace(tzinfo=found.tzinfo or UTC) if found and 1970 < found.year < 2100 else None
 
 
-def _spelled(text: str) -> datetime | None:
-    """A date in another spelling, if the order of day and month is beyond doubt."""
+def _parse_other_date(text: str) -> datetime | None:
+    """Parses a date that is not ISO 8601, if the order of day and month is unambiguous."""
     from dateutil.parser import parse
 
     text = re.sub("[年月]", "-", normalize("NFKC", text).strip()).replace("日", " ")
@@ -40,10 +40,10 @@ def _spelled(text: str) -> datetime | None:
         return None
     orders = (False,) if _YEAR.match(text) else (False, True)
     try:
-        readings = {parse(text, dayfirst=order, default=datetime.min) for order in orders}  # noqa: DTZ901
+        candidates = {parse(text, dayfirst=order, default=datetime.min) for order in orders}  # noqa: DTZ901
     except (ValueError, ArithmeticError):
         return None
-    return readings.pop() if len(readings) == 1 else None
+    return candidates.pop() if len(candidates) == 1 else None
 
 
 def timing(times: Iterable[datetime | None]) -> dict[str, Any]:
@@ -52,6 +52,6 @@ def timing(times: Iterable[datetime | None]) -> dict[str, Any]:
     return {"timestamp": known[0], "duration": known[-1] - known[0] or None} if known else {}
 
 
-def seconds(value: object, unit: float = 1) -> timedelta | None:
-    count = amount(value)
+def parse_duration(value: object, unit: float = 1) -> timedelta | None:
+    count = formatted_number(value)
     return timedelta(seconds=count * unit) if count is not None and 0 <= count < 1e10 else None

@@ -1,4 +1,4 @@
-"""Gathers spans and scores, which come in any order and from several files, until their traces are whole."""
+"""Collects spans and scores, which come in any order and from several files, and turns each trace into runs."""
 
 import pickle
 import re
@@ -10,24 +10,24 @@ from typing import Any
 from lessonbook.errors import LogError
 from lessonbook.formats.core.documents import Damage
 from lessonbook.formats.core.fields import number, well_formed
-from lessonbook.formats.core.scores import Score, combined
-from lessonbook.formats.core.series import Series
-from lessonbook.formats.core.spans import Span, retell, separate_agents, tree
+from lessonbook.formats.core.scores import Score, combine_scores
+from lessonbook.formats.core.series import SnapshotSeries
+from lessonbook.formats.core.spans import Span, rebuild_conversation, separate_agents, tree
 from lessonbook.records import Experience, Outcome, Skipped
 
-_LOOSE_SPANS = 2000
+_MAX_UNPACKED_SPANS = 2000
 _TRACE_ID = re.compile(r'"trace_?id":\s*"([^"]+)"', re.IGNORECASE)
 
 
 class Traces:
     def __init__(self, outcome_field: str | None = None) -> None:
         self.files: set[str] = set()
-        """The files that gave a span or a score."""
-        self.fruitful: set[str] = set()
-        """Those of them that have a part in a run or an outcome."""
+        """The files that held a span or a score."""
+        self.productive: set[str] = set()
+        """Those of `files` that contributed to a run or an outcome."""
         self._field = outcome_field
         self._sources: dict[str, dict[str, int | None]] = defaultdict(dict)
-        self._loose: dict[str, list[Span]] = defaultdict(list)
+        self._unpacked: dict[str, list[Span]] = defaultdict(list)
         self._count = 0
         self._packed: dict[str, list[bytes]] = defaultdict(list)
         self._scores: dict[str, list[Score]] = defaultdict(list)
@@ -35,7 +35,7 @@ class Traces:
         self._lost: dict[str, int] = {}
         self._last: dict[str, str] = {}
         self._gap: dict[str, int] = {}
-        self._torn: dict[str, int] = {}
+        self._damaged_files: dict[str, int] = {}
         self._rootless: set[str] = set()
 
     def add(self, part: Span | Score, file: str, line: int | None) -> None:
@@ -52,14 +52,17 @@ class Traces:
         self._last[file] = part.trace
         if part.parent in (None, part.trace):
             self._rootless.discard(part.trace)
-        self._loose[part.trace].append(part)
+        self._unpacked[part.trace].append(part)
         self._count += 1
-        if self._count % _LOOSE_SPANS == 0:
+        if self._count % _MAX_UNPACKED_SPANS == 0:
             self._pack()
 
-    def lose(self, damage: Damage, file: str) -> None:
-        """Gives up the traces that a damaged line names, or else those on both sides of it, and all open ones."""
-        self._torn[file] = damage.line
+    def on_damage(self, damage: Damage, file: str) -> None:
+        """Marks the traces that a damaged line may belong to, so that they are skipped.
+
+        These are the traces that it names, or else those before and after it, and all whose root is still missing.
+        """
+        self._damaged_files[file] = damage.line
         named = _TRACE_ID.findall(damage.text or "")
         self._lost |= dict.fromkeys(named or filter(None, [self._last.get(file)]), damage.line)
         self._lost |= {trace: damage.line for trace in self._rootless if file in self._sources[trace]}
@@ -68,11 +71,11 @@ class Traces:
             self._gap[file] = damage.line
 
     def finish(self) -> Iterator[Experience | Outcome | Skipped]:
-        series = Series()
+        series = SnapshotSeries()
         for trace, sources in self._sources.items():
             packs = self._packed.pop(trace, [])
             spans: list[Span] = [span for pack in packs for span in pickle.loads(zlib.decompress(pack))]
-            spans += self._loose.pop(trace, [])
+            spans += self._unpacked.pop(trace, [])
             try:
                 with well_formed():
                     found = self._runs(trace, _merged(spans)) if spans else self._outcome(trace)
@@ -80,7 +83,7 @@ class Traces:
                 file, line = next(iter(sources.items()))
                 yield Skipped(file=file, line=line, reason=f"trace {trace[:40]} is left out: {error}")
                 continue
-            self.fruitful.update(sources if found else ())
+            self.productive.update(sources if found else ())
             # An instrumented client with no span around the agent makes a trace of each request.
             alone = [span.kind for span in spans if span.kind] == ["model"]
             for item in found:
@@ -88,18 +91,21 @@ class Traces:
         yield from series.finish()
 
     def _pack(self) -> None:
-        """Spans wait compressed in memory, since their secrets must not reach the disk."""
-        for trace, spans in self._loose.items():
+        """Compresses the waiting spans. They stay in memory, since unredacted secrets must not reach the disk."""
+        for trace, spans in self._unpacked.items():
             self._packed[trace].append(zlib.compress(pickle.dumps(spans), 1))
-        self._loose.clear()
+        self._unpacked.clear()
 
     def _runs(self, trace: str, spans: list[Span]) -> list[Any]:
         if not any(span.kind for span in spans):
             return []
         top = tree(spans)
         orphaned = any(span.parent and span.parent != trace for span in top.children)
-        torn = next((self._torn[file] for file in self._sources[trace] if file in self._torn and orphaned), None)
-        if (line := self._lost.get(trace) or torn) and not any(span.whole for span in spans):
+        damaged_line = next(
+            (self._damaged_files[file] for file in self._sources[trace] if file in self._damaged_files and orphaned),
+            None,
+        )
+        if (line := self._lost.get(trace) or damaged_line) and not any(span.whole for span in spans):
             raise LogError(f"a part of it may be in line {line}, which is damaged")
         if sum(1 for _ in top.below(into_tools=True)) < len(spans):
             raise LogError("its spans are each other's parents")
@@ -109,26 +115,29 @@ class Traces:
         runs = [] if agents else [self._run(top, trace, group, roots)]
         shared = roots - {agent.id for agent in agents}
         for at, agent in enumerate(agents):
-            # The first keeps the trace's id, which it had while the others were still to come.
+            # The first agent keeps the trace's id, which it would have got from an import made before the others ran.
             id, alone = f"{trace}-{agent.id}" if at else trace, Span(trace, "", children=[agent])
             runs.append(self._run(alone, id, agent.group or group or trace, shared | {agent.id}))
         for span in top.below(into_tools=True):  # An agent that is called as a tool makes a run of its own.
             if span.kind == "tool" and any(inner.kind == "model" for inner in span.below()):
-                talk, details = retell(span)
-                runs += [talk.run(id=f"{trace}-{span.id}", group=group or trace, **details)] if talk.steps else []
+                conversation, details = rebuild_conversation(span)
+                if conversation.steps:
+                    runs.append(conversation.run(id=f"{trace}-{span.id}", group=group or trace, **details))
         return runs
 
-    def _run(self, top: Span, id: str, group: str | None, judged: set[str | None]) -> Experience:
-        """The run below a span. The scores of the `judged` spans give its outcome."""
-        talk, details = retell(top)
-        if not talk.task and not talk.steps:
+    def _run(self, top: Span, id: str, group: str | None, scored_spans: set[str | None]) -> Experience:
+        """Builds the run below a span. The scores of the `scored_spans` give its outcome."""
+        conversation, details = rebuild_conversation(top)
+        if not conversation.task and not conversation.steps:
             raise LogError("it holds no prompt and no tool call; let the instrumentation record content")
-        scored = combined([s for s in self._scores.get(top.trace, []) if s.span in judged], self._highest, self._field)
+        scored = combine_scores(
+            [s for s in self._scores.get(top.trace, []) if s.span in scored_spans], self._highest, self._field
+        )
         details |= {name: value for name, value in scored.items() if value is not None}
-        return talk.run(id=id, group=group, **details)
+        return conversation.run(id=id, group=group, **details)
 
     def _outcome(self, trace: str) -> list[Any]:
-        scored = combined([score for score in self._scores[trace] if not score.span], self._highest, self._field)
+        scored = combine_scores([score for score in self._scores[trace] if not score.span], self._highest, self._field)
         note = "\n".join(scored.pop("notes")) or None
         if scored["success"] is None and scored["score"] is None and not note:
             return []
@@ -136,7 +145,7 @@ class Traces:
 
 
 def _merged(spans: list[Span]) -> list[Span]:
-    """One span for each id. Exporters send a span again, or its start and its end apart."""
+    """Merges spans that share an id. Exporters may resend a span, or send its start and its end separately."""
     by_id: dict[str, Span] = {}
     for span in spans:
         if (first := by_id.setdefault(span.id, span)) is not span:

@@ -1,4 +1,4 @@
-"""What the transcripts of coding agents share: a session in which each prompt starts a run."""
+"""The base reader for transcripts of coding agents, in which each prompt of a session starts a run."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import Any
 
 from lessonbook.formats.core.documents import Damage
-from lessonbook.formats.core.fields import digest
+from lessonbook.formats.core.fields import content_hash
 from lessonbook.formats.core.messages import Conversation, text_of
-from lessonbook.formats.core.reader import Found, Log, Reader
-from lessonbook.formats.core.times import moment, timing
+from lessonbook.formats.core.reader import Log, LogItem, Reader
+from lessonbook.formats.core.times import parse_time, timing
 
 _INJECTED = re.compile(
     r"\s*(?:<(?:system-reminder|local-command|task-notification|bash-|ide_|user-prompt-submit-hook|environment_context"
@@ -20,67 +20,73 @@ _INJECTED = re.compile(
 
 
 @dataclass
-class Exchange:
+class PendingRun:
     """A prompt and all that the agent did about it."""
 
     id: str
     session: str | None
     line: int | None
-    talk: Conversation = field(default_factory=Conversation)
+    conversation: Conversation = field(default_factory=Conversation)
     times: list[datetime | None] = field(default_factory=list)
     lost: int | None = None
+    """The number of a damaged line that may have belonged to it."""
 
 
-def typed(content: Any) -> str:
+def user_text(content: Any) -> str:
     """What the person wrote in a user's message, without what the program added."""
     texts = map(text_of, content if isinstance(content, list) else [content])
     return "\n".join(text for text in texts if text.strip() and not _INJECTED.match(text))
 
 
-class Transcript(Reader):
+class TranscriptReader(Reader):
     def __init__(self, log: Log) -> None:
         super().__init__(log)
-        self._open: dict[object, Exchange] = {}
-        self._closed: list[Exchange] = []
-        self._last: Exchange | None = None
+        self._open: dict[object, PendingRun] = {}
+        self._closed: list[PendingRun] = []
+        self._last: PendingRun | None = None
         self._damage: int | None = None
 
-    def exchange(self, thread: object, prompt: str, mark: Any, time: Any, **start: Any) -> Exchange:
-        """The exchange that a line belongs to. Its id rests on its first line, so it stays as the file grows."""
-        if self._damage and self._last:  # At the very end, a torn line is only one that is still being written.
+    def pending_run(self, thread: object, prompt: str, line_id: Any, time: Any, **start: Any) -> PendingRun:
+        """Returns the run that a line belongs to. Its id depends only on its first line, so the file may grow."""
+        # A damaged last line is still being written, so it counts only once another line follows.
+        if self._damage and self._last:
             self._last.lost, self._damage = self._damage, None
-        current, when = self._open.get(thread), moment(time)
+        current, when = self._open.get(thread), parse_time(time)
         # A command such as /clear gets no answer, and is no part of the next task.
-        if current is None or (prompt and (current.talk.answered or (current.talk.task or "").startswith("/"))):
+        if current is None or (
+            prompt and (current.conversation.answered or (current.conversation.task or "").startswith("/"))
+        ):
             self._closed += filter(None, [current])
-            current = self._open[thread] = Exchange(digest([mark, when and when.timestamp(), prompt]), **start)
+            current = self._open[thread] = PendingRun(
+                content_hash([line_id, when and when.timestamp(), prompt]), **start
+            )
             current.lost, self._damage = None if prompt else self._damage, None
-        current.talk.say("user", prompt)
+        current.conversation.say("user", prompt)
         current.times.append(when)
         self._last = current
         return current
 
-    def steer(self, thread: object, text: str) -> None:
+    def add_user_turn(self, thread: object, text: str) -> None:
         """Adds the person's words to the run under way, without starting another."""
-        if (current := self._open.get(thread)) and current.talk.task:
-            current.talk.say("user", text)
+        if (current := self._open.get(thread)) and current.conversation.task:
+            current.conversation.say("user", text)
 
-    def lose(self, damage: Damage) -> None:
+    def on_damage(self, damage: Damage) -> None:
         self._damage = damage.line
 
-    def reject(self, damage: Damage) -> None:
-        """These formats change with each release, so an odd line that is whole does not spoil its run."""
+    def on_malformed(self, damage: Damage) -> None:
+        """Ignores the record. These formats change with each release, so valid JSON never spoils its run."""
 
-    def closed(self) -> Iterator[Found]:
+    def closed(self) -> Iterator[LogItem]:
         while self._closed:
-            exchange = self._closed.pop(0)
-            talk = exchange.talk
-            if exchange.lost:
-                reason = f"the run that starts here is left out, because line {exchange.lost} is damaged"
-                yield self.log.skip(exchange.line, reason)
-            elif talk.steps or (talk.task and talk.answered):
-                yield talk.run(id=exchange.id, group=exchange.session, **timing(exchange.times))
+            pending = self._closed.pop(0)
+            conversation = pending.conversation
+            if pending.lost:
+                reason = f"the run that starts here is left out, because line {pending.lost} is damaged"
+                yield self.log.skip(pending.line, reason)
+            elif conversation.steps or (conversation.task and conversation.answered):
+                yield conversation.run(id=pending.id, group=pending.session, **timing(pending.times))
 
-    def finish(self) -> Iterable[Found]:
+    def finish(self) -> Iterable[LogItem]:
         self._closed += self._open.values()
         return self.closed()
