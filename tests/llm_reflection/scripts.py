@@ -1,4 +1,4 @@
-"""A scripted model, which tests the mechanics of reading and nothing about learning."""
+"""A scripted model, which tests the mechanics of LLM reflection and nothing about learning."""
 
 import re
 

@@ -160,7 +160,7 @@ import sys
 from lessonbook import Lessonbook
 from lessonbook.reflection import lease
 
-lease.SECONDS = 1
+lease.LEASE_TTL_S = 1
 book = Lessonbook(sys.argv[1], llm="mock", llm_url=sys.argv[2], embedder=None, min_experiences=3)
 for number in range(3):
     with book.run(f"Cancel order {number}") as run:

@@ -1,4 +1,4 @@
-"""A reading looks back over a bounded number of runs, which these tests make small."""
+"""A session looks back over a bounded number of runs, which these tests make small."""
 
 from datetime import timedelta
 
@@ -13,23 +13,23 @@ def short_memory(monkeypatch):
     monkeypatch.setattr("lessonbook.store.backlog._LOOK_BACK", 20)
 
 
-def test_fault_15_a_reading_of_new_runs_does_not_load_the_old_ones(book, monkeypatch):
+def test_fault_15_a_session_on_new_runs_does_not_load_the_old_ones(book, monkeypatch):
     add(book, range(600))
     book.reflect()
-    loaded, load = [], BacklogStore._cases
+    loaded, load = [], BacklogStore._entries
 
     def counting(*arguments, **values):
-        cases = load(*arguments, **values)
-        loaded.extend(cases)
-        return cases
+        entries = load(*arguments, **values)
+        loaded.extend(entries)
+        return entries
 
-    monkeypatch.setattr(BacklogStore, "_cases", counting)
+    monkeypatch.setattr(BacklogStore, "_entries", counting)
     add(book, range(600, 605))
     assert book.reflect().metadata["llm"]["pending"] == 0
-    assert 0 < len({case.seq for case in loaded}) < 300
+    assert 0 < len({entry.seq for entry in loaded}) < 300
 
 
-def test_a_kind_that_was_read_long_ago_is_not_read_again(book, script, llm):
+def test_a_cluster_that_was_read_long_ago_is_not_read_again(book, script, llm):
     script.lessons = {}
     for start in range(0, 150, 30):
         add(book, range(start, start + 30))
@@ -37,7 +37,7 @@ def test_a_kind_that_was_read_long_ago_is_not_read_again(book, script, llm):
     assert len(asked(llm)) == 1
 
 
-def test_a_rare_kind_gets_its_three_groups_from_far_apart(book, llm):
+def test_a_rare_cluster_gets_its_three_groups_from_far_apart(book, llm):
     add(book, [1], id="passed", tool="decline_request", success=True)
     for number in range(3):
         add(book, [number])

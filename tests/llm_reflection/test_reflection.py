@@ -74,7 +74,7 @@ def test_runs_that_are_alike_but_not_cited_are_no_support(book, script):
     assert all(point.groups <= 2 for point in book.lessons())
 
 
-def test_several_causes_within_one_kind_are_all_found(book, script):
+def test_several_causes_within_one_cluster_are_all_found(book, script):
     topics = {"weather": "in Celsius", "distance": "in kilometres", "price": "in euros", "weight": "in kilograms"}
     script.lessons = {f"{topic} in imperial": f"State the {topic} {unit}." for topic, unit in topics.items()}
     book.add_experiences(

@@ -163,16 +163,16 @@ def test_threads_see_their_own_writes(store):
 
 
 def test_old_scopes_leave_memory(store):
-    mirrors = IndexCache(store, LessonIndex, 50_000, in_writes=False)
+    cache = IndexCache(store, LessonIndex, 50_000, in_writes=False)
     for scope in "abcdefghijklmnopqrst":
         add(store, scope=scope)
-    first = {scope: mirrors.fresh(scope) for scope in "abcdefghijklmnopqrst"}
-    assert mirrors.fresh("t") is first["t"]
-    assert mirrors.fresh("a") is not first["a"]
-    assert len(mirrors.fresh("a").index) == 1
+    first = {scope: cache.fresh(scope) for scope in "abcdefghijklmnopqrst"}
+    assert cache.fresh("t") is first["t"]
+    assert cache.fresh("a") is not first["a"]
+    assert len(cache.fresh("a").index) == 1
 
 
-def test_fault_07_a_twin_has_any_status_and_the_same_context(store, retriever):
+def test_fault_07_a_duplicate_has_any_status_and_the_same_context(store, retriever):
     point = add(store, "Load the order before refunding.", context="refunds", status="retired")
     add(store, "Do not load the order before refunding.")
     reworded = "Before a refund, always fetch the order"

@@ -107,7 +107,7 @@ def test_a_good_result_raises_no_alarm(result):
     assert error_in(result) is None
 
 
-def test_a_failure_without_marks_keeps_its_text():
+def test_a_failure_without_error_fields_keeps_its_text():
     assert message_in("awk: syntax trouble") == "awk: syntax trouble"
     assert message_in("<tool_use_error>Read the file first</tool_use_error>") == "Read the file first"
 

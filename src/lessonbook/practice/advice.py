@@ -27,7 +27,7 @@ class Advice(BaseModel):
 
 
 class Adviser:
-    """Gives "" when there is no LLM or it fails, and practice goes on without it."""
+    """Asks the LLM for advice. It returns "" if there is no LLM or the call fails, and practice goes on without it."""
 
     def __init__(self, llm: Client | None) -> None:
         self._llm = llm
@@ -36,13 +36,13 @@ class Adviser:
         self.stop = threading.Event()
 
     def reflect(self, failed: Experience) -> str:
-        return self._ask(_REFLECT, _account(failed))
+        return self._ask(_REFLECT, _describe_failure(failed))
 
     def generalise(self, failed: Experience, passed: Experience) -> str:
-        return self._ask(_GENERALISE, f"{_account(failed)}\nPassed: {_actions(passed)}")
+        return self._ask(_GENERALISE, f"{_describe_failure(failed)}\nPassed: {_actions(passed)}")
 
     def _ask(self, instructions: str, prompt: str) -> str:
-        if self._llm is None or self._outage >= OUTAGE:  # Or each task would wait out a model that hangs.
+        if self._llm is None or self._outage >= OUTAGE:  # Otherwise each task would wait for a hung model to time out.
             return ""
         [answer] = self._llm.ask([Question(instructions, prompt, Advice, reply_tokens=200)], self.usage, self.stop)
         if not isinstance(answer, Advice):
@@ -52,7 +52,7 @@ class Adviser:
         return "" if gives_orders(answer.advice) else quoted_line(answer.advice)
 
 
-def _account(failed: Experience) -> str:
+def _describe_failure(failed: Experience) -> str:
     feedback = AttemptFailure.of(failed).text or "The result is wrong"
     return f"Task: {quoted_line(failed.task, 2000)}\nFailed: {_actions(failed)}\nFeedback: {feedback}"
 

@@ -9,8 +9,8 @@ from lessonbook.text.injection import gives_orders
 from lessonbook.text.signatures import action
 from lessonbook.text.words import mostly_chinese
 
-LONGEST_RESULT = 200
-LONGEST_EXAMPLE = 1500
+MAX_RESULT_CHARS = 200
+MAX_EXAMPLE_CHARS = 1500
 _LITERAL = re.compile(r"'[^']*'|\d+")
 
 _ENGLISH = {
@@ -30,7 +30,7 @@ _CHINESE = {
 
 
 def procedure(steps: Sequence[Step]) -> str:
-    """What the working calls were, without the values that differ from task to task."""
+    """Returns a signature of the successful calls, without the values that differ from task to task."""
     return " ".join(dict.fromkeys(_outline(step) for step in steps if step.error is None))
 
 
@@ -47,16 +47,16 @@ def worked_example(run: Experience) -> Example | None:
     steps = [step.model_copy(update={"result": _if_short(step.result)}) for step in run.steps if step.error is None]
     example = Example(task=run.task, steps=steps, output=_if_short(run.output) if steps else run.output)
     text = as_text(example)
-    return example if len(text) <= LONGEST_EXAMPLE and not gives_orders(text) else None
+    return example if len(text) <= MAX_EXAMPLE_CHARS and not gives_orders(text) else None
 
 
 def draft(passed: Experience, failed: Sequence[Experience]) -> LearningPoint:
-    """The same procedure after the same failure always gets the same id, so practising again adds nothing."""
+    """Drafts the lesson. The same procedure after the same failure gets the same id, so repeating adds nothing."""
     steps = [step for step in passed.steps if step.error is None]
-    say = _CHINESE if mostly_chinese([passed.task]) else _ENGLISH
+    templates = _CHINESE if mostly_chinese([passed.task]) else _ENGLISH
     failures = {failure.key: (failure, run) for run in failed for failure in [AttemptFailure.of(run)]}
-    rules = [rule for failure, run in failures.values() if (rule := _rule(failure, run, passed, say))]
-    shown = say["calls" if steps else "answer"].format(
+    rules = [rule for failure, run in failures.values() if (rule := _rule(failure, run, passed, templates))]
+    shown = templates["calls" if steps else "answer"].format(
         task=quoted_line(passed.task, 100), calls=calls(steps[-3:]), output=quoted_line(as_text(passed.output))
     )
     key = next(iter(failures), "")
@@ -72,7 +72,7 @@ def draft(passed: Experience, failed: Sequence[Experience]) -> LearningPoint:
 
 
 def _rule(
-    failure: AttemptFailure, failed: Experience, passed: Experience, say: dict[str, str]
+    failure: AttemptFailure, failed: Experience, passed: Experience, templates: dict[str, str]
 ) -> tuple[str, str] | None:
     """The category and the text of what one failure teaches."""
     kind, first = "rule", []
@@ -82,11 +82,13 @@ def _rule(
         first = [name for name in earlier if name not in map(action, failed.steps)]
         kind = "order" if first else "arguments"
     elif (answer := as_text(passed.output)) and re.search(rf"(?<!\w){re.escape(answer[:100])}(?!\w)", failure.text):
-        return None  # A checker that tells the answer says nothing about other tasks.
+        return None  # A checker that reveals the answer teaches nothing about other tasks.
     tool = failure.step.tool if failure.step else ""
-    text = say[kind].format(task=quoted_line(passed.task, 100), tool=tool, first=", ".join(first), text=failure.text)
+    text = templates[kind].format(
+        task=quoted_line(passed.task, 100), tool=tool, first=", ".join(first), text=failure.text
+    )
     return (kind, text) if first or failure.text else None
 
 
 def _if_short(value: object) -> object:
-    return value if len(as_text(value)) <= LONGEST_RESULT else "…"
+    return value if len(as_text(value)) <= MAX_RESULT_CHARS else "…"

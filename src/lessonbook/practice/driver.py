@@ -80,7 +80,7 @@ class _Driver:
         self._run: Run | None = None
 
     def advance(self) -> Run | PracticeResult:
-        """Takes in the run that it gave last, and gives the next one or the result."""
+        """Sends the finished run to the session, and returns the next run or the final result."""
         try:
             if self._run is None:
                 task, lessons = next(self._steps)
@@ -98,7 +98,7 @@ class _Driver:
 
 
 def _exercises(backend: Backend, tasks: Iterable[Any]) -> list[Exercise]:
-    """One for each distinct task, since a repeat would count twice in a replay."""
+    """Returns an exercise for each distinct task, since a repeat would count twice in a replay."""
     if isinstance(tasks, str | bytes | Mapping) or not isinstance(tasks, Iterable):
         raise UsageError(f"tasks must be a list of tasks, not a {type(tasks).__name__}.")
     distinct = {as_text(snapshot(task)): task for task in tasks}

@@ -1,4 +1,4 @@
-"""A task under practice, and how the logic of practice asks for a run of the agent."""
+"""The state of a task under practice, and the request with which a session asks for a run of the agent."""
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Exercise:
     attempts: list[StoredRun] = field(default_factory=list)
     first_shown: list[LearningPoint] = field(default_factory=list)
     shown: set[str] = field(default_factory=set)
-    """The ids of the lessons that any attempt has had."""
+    """The ids of the lessons that any attempt was shown."""
     lesson: str | None = None
     """The id of the lesson that it taught or confirmed."""
     needed_help: bool = False

@@ -7,7 +7,7 @@ from lessonbook.text.clipping import clip, on_one_line
 from lessonbook.text.injection import gives_orders
 from lessonbook.text.signatures import failure_key, headline, last_unrecovered_failure
 
-LONGEST_QUOTE = 240
+MAX_QUOTE_CHARS = 240
 
 
 @dataclass(frozen=True)
@@ -20,25 +20,25 @@ class AttemptFailure:
 
     @classmethod
     def of(cls, run: Experience) -> "AttemptFailure":
-        """The last error that the run did not get past, or else a note on it, or else its exception."""
+        """Describes the last error that the run did not recover from, or else its last note, or else its exception."""
         if step := last_unrecovered_failure(run):
             return cls(failure_key(step) or "", _quotable(headline(step.error or "")), step)
         if run.notes:
-            return cls(_kind(run.notes[-1]), _quotable(run.notes[-1]))
-        return cls(_kind(run.error), _quotable(headline(run.error))) if run.error else cls("", "")
+            return cls(_message_key(run.notes[-1]), _quotable(run.notes[-1]))
+        return cls(_message_key(run.error), _quotable(headline(run.error))) if run.error else cls("", "")
 
 
 def calls(steps: list[Step]) -> str:
     return ", then ".join(f"{step.tool}({quoted_line(as_text(step.arguments))})" for step in steps)
 
 
-def quoted_line(text: str, length: int = LONGEST_QUOTE) -> str:
+def quoted_line(text: str, length: int = MAX_QUOTE_CHARS) -> str:
     return clip(on_one_line(text[: 10 * length]), length)
 
 
-def _kind(message: str) -> str:
+def _message_key(message: str) -> str:
     return failure_key(Step(tool="run", error=message)) or ""
 
 
 def _quotable(text: str) -> str:
-    return "" if gives_orders(text[: 10 * LONGEST_QUOTE]) else quoted_line(text).replace('"', "'").rstrip(".。")
+    return "" if gives_orders(text[: 10 * MAX_QUOTE_CHARS]) else quoted_line(text).replace('"', "'").rstrip(".。")

@@ -1,4 +1,4 @@
-"""What a retry is told about a failure. A hint that did not work is followed by one from another angle.
+"""Writes the hints that a retry gets about a failure. If a hint did not work, the next is worded differently.
 
 Hints do not show the failed call where there is anything else to say: a model tends to repeat what it is shown.
 """
@@ -10,19 +10,19 @@ from collections.abc import Collection, Sequence
 from lessonbook.practice.failures import AttemptFailure, calls, quoted_line
 from lessonbook.records import Experience, as_text
 
-MOST_HINTS = 4
+MAX_HINTS = 4
 _CALL_FIRST = "Your first call must be {other}, not {tool}. When it is done, call {tool}."
 _ON_AN_ERROR = (
     'Note: "{text}". Avoid this error.',
     'Problem: "{text}". Which other tool solves this problem? Call it first, before you do the task.',
     'Before you call {tool}, make sure to avoid this error: "{text}"',
 )
-_ON_A_REMARK = (
+_ON_A_NOTE = (
     '"{text}". Use this, and keep it simple.',
     'Your answer must use this fact: "{text}".',
     'Problem: "{text}". What must change to solve this problem? Do that.',
 )
-_ON_SILENCE = (
+_WITHOUT_FEEDBACK = (
     "An earlier attempt was wrong. Read the task again, and do it another way. It was: {attempt}",
     "Earlier attempts were wrong. Check units, formats and conditions. The last was: {attempt}",
     "Earlier attempts were wrong. Look up what you have assumed before you act. The last was: {attempt}",
@@ -37,20 +37,20 @@ def hints(failed: Sequence[Experience], tools: Collection[str]) -> list[str]:
         failure = AttemptFailure.of(run)
         latest[failure.key] = _hint(failure, run, counts[failure.key], tools)
         counts[failure.key] += 1
-    return list(latest.values())[-MOST_HINTS:]
+    return list(latest.values())[-MAX_HINTS:]
 
 
 def _hint(failure: AttemptFailure, run: Experience, tried: int, tools: Collection[str]) -> str:
-    """The hint for a failure that `tried` hints have not cured. `tools` are those that the agent is known to have."""
+    """Returns the hint for a failure that `tried` hints have not fixed. `tools` are the agent's known tools."""
     tool = failure.step.tool if failure.step else ""
     other = _named_tool(failure, tools)
-    angles: tuple[str, ...] = _ON_AN_ERROR if tool else _ON_A_REMARK
+    templates: tuple[str, ...] = _ON_AN_ERROR if tool else _ON_A_NOTE
     if not failure.text:
-        angles = _ON_SILENCE
+        templates = _WITHOUT_FEEDBACK
     elif other:
-        angles = (_CALL_FIRST, *angles[1:])
+        templates = (_CALL_FIRST, *templates[1:])
     attempt = calls(run.steps[-3:]) or quoted_line(as_text(run.output))
-    return angles[tried % len(angles)].format(text=failure.text, tool=tool, other=other, attempt=attempt)
+    return templates[tried % len(templates)].format(text=failure.text, tool=tool, other=other, attempt=attempt)
 
 
 def _named_tool(failure: AttemptFailure, tools: Collection[str]) -> str | None:

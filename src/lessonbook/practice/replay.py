@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from lessonbook.practice.exercises import Exercise, Steps
 from lessonbook.records import LearningPoint
 
-OWN_TASKS = 10
-OTHER_TASKS = 6
-"""Tasks that pass for another reason and would be shown the lesson. These are where harm shows."""
+MAX_OWN_TASKS = 10
+MAX_OTHER_TASKS = 6
+"""The most tasks to replay that pass for another reason and would be shown the lesson. They reveal any harm."""
 
 
 class Replay:
@@ -29,10 +29,10 @@ class Replay:
             if exercise.lesson != point.id and point.id in _ids(lessons)
         ]
         pairs = {}
-        for exercise in own[:OWN_TASKS] + others[:OTHER_TASKS]:
+        for exercise in own[:MAX_OWN_TASKS] + others[:MAX_OTHER_TASKS]:
             tested = point
             if point.worked and point.worked.task == exercise.text:
-                # A task that is shown its own solution proves nothing, so there the rule stands alone.
+                # Showing a task its own solution proves nothing, so the lesson is tested without its example.
                 if point.category == "example":
                     continue
                 tested = point.model_copy(update={"worked": None})

@@ -7,7 +7,7 @@ from pydantic import Field
 from lessonbook.practice.failures import quoted_line
 from lessonbook.records import LearningPoint, Record
 
-_SHOWN = 10
+_MAX_SHOWN = 10
 Phase = Literal["attempt", "control", "replay"]
 """A control runs a task's first prompt again, after a retry has passed."""
 
@@ -18,7 +18,7 @@ class Progress(Record):
     phase: Phase
     done: int
     total: int
-    """Of `total` tasks, or in the phase "replay" lessons, `done` come before this one."""
+    """The number of tasks, or of lessons in the phase "replay". `done` of them come before this one."""
     task: str
     passed: bool
     runs: int
@@ -41,12 +41,27 @@ class ReplayResult(Record):
 
 
 class PracticeResult(Record):
+    """What `book.practice` returns. `str(result)` is a summary for people.
+
+    Attributes:
+        tasks: For each distinct task, its attempts, whether it passed, and why it failed.
+        lessons: The lessons that were written or confirmed, and that replay did not retire.
+        retired: The lessons that did more harm than good in replay.
+        checks: The replay of each lesson, by its id. A lesson has none if the budget ended first.
+        runs: How often the agent was run.
+        out_of_budget: Whether the budget ended practice early.
+        llm_tokens: The tokens that the book's LLM used, not counting the agent's own.
+        llm_errors: The failures of that LLM. Practice goes on without it.
+
+    Example:
+        result = book.practice(agent, tasks, attempts=3)
+        print(f"{result.passed_first} passed at once, and {result.passed} in the end")
+    """
+
     tasks: list[TaskResult]
     lessons: list[LearningPoint]
-    """The lessons that were written or confirmed, and that replay did not retire."""
     retired: list[LearningPoint]
     checks: dict[str, ReplayResult]
-    """By lesson id. A lesson has none if the budget ended first."""
     runs: int
     out_of_budget: bool
     llm_tokens: int = 0
@@ -54,10 +69,12 @@ class PracticeResult(Record):
 
     @property
     def passed_first(self) -> int:
+        """The number of tasks that passed at the first attempt."""
         return sum(task.passed and task.attempts == 1 for task in self.tasks)
 
     @property
     def passed(self) -> int:
+        """The number of tasks that passed at any attempt."""
         return sum(task.passed for task in self.tasks)
 
     def __str__(self) -> str:
@@ -81,6 +98,6 @@ class PracticeResult(Record):
         return f"{point.lesson}\n    {point.id}, {point.status}; {replay}"
 
 
-def _section(title: str, items: list[str], most: int = _SHOWN) -> list[str]:
-    more = [f"  and {len(items) - most} more"] if len(items) > most else []
-    return ["", f"{title}:", *(f"  {item}" for item in items[:most]), *more] if items else []
+def _section(title: str, items: list[str], limit: int = _MAX_SHOWN) -> list[str]:
+    more = [f"  and {len(items) - limit} more"] if len(items) > limit else []
+    return ["", f"{title}:", *(f"  {item}" for item in items[:limit]), *more] if items else []

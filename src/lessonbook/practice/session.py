@@ -19,8 +19,8 @@ from lessonbook.records import Example, Experience, LearningPoint
 from lessonbook.store import Store, StoredRun
 from lessonbook.trials import Trials
 
-SOLUTIONS = 50
-"""The latest distinct solutions, among which a retry is shown the nearest."""
+MAX_SOLUTIONS = 50
+"""A retry is shown the nearest of this many latest distinct solutions."""
 
 
 class _OutOfBudgetError(Exception):
@@ -41,7 +41,7 @@ class PracticeSession:
     progress: Callable[[Progress], object] | None
 
     _runs: int = 0
-    _place: tuple[int, int] = (0, 0)
+    _position: tuple[int, int] = (0, 0)
     tools: set[str] = field(default_factory=set)
     """The tools that the agent has called, or has listed in `run.tools`."""
     _solutions: dict[str, Example] = field(default_factory=dict)
@@ -52,13 +52,13 @@ class PracticeSession:
             # The last attempt waits until the other tasks have taught what they can.
             for attempts in (max(1, self.attempts - 1), self.attempts):
                 for done, exercise in enumerate(exercises):
-                    self._place = done, len(exercises)
+                    self._position = done, len(exercises)
                     yield from self._solve(exercise, attempts)
             for exercise in exercises:
-                self._widen(exercise)
+                self._add_unsolved_example(exercise)
             for exercise in exercises:
-                self._guard(exercise)
-            yield from self._check(exercises)
+                self._add_own_example(exercise)
+            yield from self._replay_lessons(exercises)
         except _OutOfBudgetError:
             return self._result(exercises, out_of_budget=True)
         return self._result(exercises, out_of_budget=False)
@@ -70,7 +70,7 @@ class PracticeSession:
                 exercise.first_shown = lessons
             else:
                 pinned = [point for point in lessons if point.status == "pinned"]
-                lessons = (self._untried_cures(exercise) or self._hints(exercise)) + pinned
+                lessons = (self._untried_fixes(exercise) or self._hints(exercise)) + pinned
             exercise.shown |= {point.id for point in lessons}
             exercise.attempts.append((yield from self._run(exercise, lessons, "attempt")))
             if exercise.passed:
@@ -80,22 +80,22 @@ class PracticeSession:
         """What a live run of the task would be shown, if nothing were withheld."""
         return self.preview(exercise.task).assignment.lessons
 
-    def _cures(self, exercise: Exercise) -> list[LearningPoint]:
+    def _known_fixes(self, exercise: Exercise) -> list[LearningPoint]:
         """The lessons that practice has written against the task's first failure."""
         known = self.retriever.for_failure(self.scope, AttemptFailure.of(exercise.attempts[0].run).key)
         return [point for point in known if point.origin == "practice"][:1]
 
-    def _untried_cures(self, exercise: Exercise) -> list[LearningPoint]:
-        return [point for point in self._cures(exercise) if point.id not in exercise.shown]
+    def _untried_fixes(self, exercise: Exercise) -> list[LearningPoint]:
+        return [point for point in self._known_fixes(exercise) if point.id not in exercise.shown]
 
     def _hints(self, exercise: Exercise) -> list[LearningPoint]:
-        """They take the place of the lessons that did not help, and come with the nearest solution so far."""
+        """Returns hints, each with the nearest solution so far. They replace the lessons that did not help."""
         failed = [stored.run for stored in exercise.attempts]
         texts = hints(failed, self.tools)
         # A failure's own message comes first: it costs nothing, and a weak model's reflection can drown it.
         if len(failed) == self.attempts - 1 or not AttemptFailure.of(failed[-1]).text:
             texts += filter(None, [self.adviser.reflect(failed[-1])])
-        solutions = list(self._solutions.values())[-SOLUTIONS:]
+        solutions = list(self._solutions.values())[-MAX_SOLUTIONS:]
         scores = self.retriever.similarities([exercise.text], [example.task for example in solutions])[0]
         nearest = solutions[int(scores.argmax())] if solutions else None
         return [LearningPoint(lesson=text, origin="practice", worked=nearest) for text in texts]
@@ -104,7 +104,7 @@ class PracticeSession:
         *failed, passed = (stored.run for stored in exercise.attempts)
         if example := worked_example(passed):
             self._solutions[procedure(passed.steps) or passed.task] = example
-        # A fault may have passed by itself, or the agent may have been lucky. Then the first prompt passes now.
+        # Control: if the error was temporary or the agent was lucky, the first prompt now passes too.
         if failed and not (yield from self._passes(exercise, exercise.first_shown, "control")):
             exercise.needed_help = True
             self._keep(exercise, self._draft(failed, passed))
@@ -120,20 +120,20 @@ class PracticeSession:
         return point.model_copy(update={"lesson": rule, "category": "rule"}) if rule else point
 
     def _confirm(self, exercise: Exercise) -> None:
-        """A task that passed in a lesson's way is one more example of where that lesson applies."""
+        """Adds the task as an example to a lesson whose procedure it followed."""
         way = procedure(exercise.attempts[-1].run.steps)
         for point in self.preview(exercise.task).fitting:
             if way and point.origin == "practice" and point.worked and procedure(point.worked.steps) == way:
                 return self._keep(exercise, point)
         return None
 
-    def _widen(self, exercise: Exercise) -> None:
-        """A task that never passed still shows where the lesson against its failure is needed."""
-        for point in [] if exercise.passed else self._cures(exercise):
+    def _add_unsolved_example(self, exercise: Exercise) -> None:
+        """Adds a task that never passed as an example to the lesson against its failure, which it still needs."""
+        for point in [] if exercise.passed else self._known_fixes(exercise):
             self.curator.offer(self.scope, point, exercise.attempts[:1], trusted=True, by="practice")
 
-    def _guard(self, exercise: Exercise) -> None:
-        """A task that is like a lesson's, but needs other calls, gets its own example so as not to be misled."""
+    def _add_own_example(self, exercise: Exercise) -> None:
+        """Gives a passing task its own worked example if it would otherwise be shown one that needs other calls."""
         if exercise.passed and exercise.lesson is None:
             self._confirm(exercise)
         if exercise.passed and exercise.lesson is None and exercise.attempts[-1].run.steps:
@@ -145,16 +145,16 @@ class PracticeSession:
         kept = self.curator.offer(self.scope, point, exercise.attempts[-1:], trusted=True, by="practice")
         exercise.lesson = kept.id if kept and kept.status != "retired" else None
 
-    def _check(self, exercises: Sequence[Exercise]) -> Steps[None]:
+    def _replay_lessons(self, exercises: Sequence[Exercise]) -> Steps[None]:
         replay = Replay(self._passes, {each: self._assignment(each) for each in exercises if each.passed})
         points = self._lessons(exercises)
         for done, point in enumerate(points):
-            self._place = done, len(points)
+            self._position = done, len(points)
             pairs = yield from replay.pairs(point)
             fixed = {exercise for exercise, (given, without) in pairs.items() if given > without}
             broke = sum(given < without for given, without in pairs.values())
             self._checks[point.id] = ReplayResult(tasks=len(pairs), fixed=len(fixed), broke=broke)
-            # A replay replaces the last, and a smaller one that finds no harm must not undo a proof.
+            # Each replay replaces the last, so a smaller one that finds no harm must not undo a proven status.
             if broke or (pairs and point.status != "proven"):
                 self.trials.record_replay(self.scope, point.id, list(pairs.values()))
             helped = len(fixed | {each for each in exercises if each.lesson == point.id and each.needed_help})
@@ -177,7 +177,7 @@ class PracticeSession:
         self._runs += 1
         self.tools |= {step.tool for step in run.steps}
         if self.progress:
-            done, total = self._place
+            done, total = self._position
             passed = bool(run.success)
             self.progress(Progress(phase=phase, done=done, total=total, task=run.task, passed=passed, runs=self._runs))
         return stored

@@ -1,4 +1,4 @@
-"""Keeps in-memory indexes in step with the store, within a bound on memory."""
+"""Keeps in-memory indexes in sync with the store, within a memory limit."""
 
 import threading
 from collections import OrderedDict
@@ -16,13 +16,13 @@ class Index(Protocol):
     def bytes(self) -> int: ...
 
     @property
-    def wasteful(self) -> bool: ...
+    def needs_rebuild(self) -> bool: ...
 
     def put(self, point: LearningPoint) -> None: ...
 
 
 IndexT = TypeVar("IndexT", bound=Index)
-_MIRROR_BYTES = 4000
+_OVERHEAD_BYTES = 4000
 
 
 class CachedIndex(Generic[IndexT]):
@@ -32,7 +32,7 @@ class CachedIndex(Generic[IndexT]):
         self.index = index
         self.lock = threading.Lock()
         self.loading = threading.Lock()
-        """Held by the thread that is reading new lessons into an index that is not used inside writes."""
+        """Held by the thread that loads new lessons into the index. Unused if the index is read inside writes."""
         self.embedding = threading.Lock()
         """Held by the thread that is embedding the index's lessons."""
         self.epoch = epoch
@@ -44,7 +44,7 @@ class CachedIndex(Generic[IndexT]):
     def apply(self, points: list[LearningPoint], revision: int) -> None:
         with self.lock:
             for point in points:
-                # Threads read the store side by side, so an older version may arrive after a newer one.
+                # Threads read the store concurrently, so an older version may arrive after a newer one.
                 if point.version > self._versions.get(point.id, 0):
                     self.index.put(point)
                     self._versions[point.id] = point.version
@@ -53,7 +53,7 @@ class CachedIndex(Generic[IndexT]):
 
 
 class IndexCache(Generic[IndexT]):
-    """The indexes of the scopes that were used last. `in_writes` is for indexes that are read inside transactions."""
+    """An LRU cache of one index for each scope. Set `in_writes` if the indexes are read inside transactions."""
 
     def __init__(self, store: Store, new_index: Callable[[], IndexT], max_bytes: int, *, in_writes: bool) -> None:
         self._store = store
@@ -69,6 +69,7 @@ class IndexCache(Generic[IndexT]):
         self._bytes = 0
 
     def fresh(self, scope: str) -> CachedIndex[IndexT]:
+        """Returns the scope's index, brought up to date with the store."""
         cached_index = self._indexes.get(scope)
         known = cached_index.revision if cached_index else 0
         epoch, revision = self._store.lessons.revision(scope)
@@ -76,8 +77,8 @@ class IndexCache(Generic[IndexT]):
             not cached_index
             or cached_index.epoch != epoch
             or revision < known
-            or cached_index.index.wasteful
-            or self._undone(scope, cached_index)
+            or cached_index.index.needs_rebuild
+            or self._was_rolled_back(scope, cached_index)
         ):
             self.keep(scope, cached_index := CachedIndex(self._new_index(), epoch))
         if revision > cached_index.revision:
@@ -87,12 +88,12 @@ class IndexCache(Generic[IndexT]):
         return cached_index
 
     def keep(self, scope: str, cached_index: CachedIndex[IndexT]) -> None:
-        """Counts the mirror at its present size, and drops the least recently used others if there is no room."""
+        """Stores the index with its current size, and evicts the least recently used others if there is no room."""
         with self._lock:
             if old := self._indexes.pop(scope, None):
                 self._bytes -= old.counted_bytes
             self._indexes[scope] = cached_index
-            cached_index.counted_bytes = cached_index.index.bytes + _MIRROR_BYTES
+            cached_index.counted_bytes = cached_index.index.bytes + _OVERHEAD_BYTES
             self._bytes += cached_index.counted_bytes
             # The largest scope is not counted, or one huge book and one small one would keep evicting each other.
             while self._bytes > self._max_bytes and self._bytes - self._largest() > self._max_bytes:
@@ -101,8 +102,8 @@ class IndexCache(Generic[IndexT]):
     def _largest(self) -> int:
         return max(cached_index.counted_bytes for cached_index in self._indexes.values())
 
-    def _undone(self, scope: str, cached_index: CachedIndex[IndexT]) -> bool:
-        """Whether the last write that the mirror saw was rolled back."""
+    def _was_rolled_back(self, scope: str, cached_index: CachedIndex[IndexT]) -> bool:
+        """Whether the last write that the index saw was rolled back."""
         if not self._in_writes or (seen := cached_index.latest) is None:
             return False
         stored = self._store.lessons.find(scope, seen.id)

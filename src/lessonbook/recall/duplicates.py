@@ -1,7 +1,7 @@
-"""Whether two lessons say the same thing.
+"""Decides whether two lessons say the same thing.
 
-Embeddings rate a lesson and its opposite as nearly equal, so the words decide. A wrong merge loses a lesson and a
-missed one costs a line, so every doubt means no.
+Embeddings rate a lesson and its opposite as nearly equal, so the words decide. A wrong merge loses a lesson, while a
+missed one only costs a line of prompt, so doubtful pairs are not duplicates.
 """
 
 import re
@@ -26,12 +26,12 @@ _MAX_LENGTH = 2000
 
 @dataclass(frozen=True)
 class Statement:
-    """A lesson without its phrasing."""
+    """A lesson reduced to its terms and their roles, without its phrasing."""
 
     sequence: tuple[str, ...]
     """Its terms and the prepositions between them, in order of first use."""
     roles: dict[str, set[str]]
-    """For each term: "yes" or "no", and perhaps "early", "late" or "if"."""
+    """The roles of each term: "yes" or "no" (negated), and perhaps "early" or "late" (order) and "if" (condition)."""
     spellings: dict[str, str]
     rigid: frozenset[str]
     """The terms that have no synonym: numbers, identifiers, names, units and words with an opposite."""
@@ -46,9 +46,9 @@ def parse(text: str) -> Statement:
     tokens = _TOKEN.findall(phrasing.simplify(unicodedata.normalize("NFKC", text[:_MAX_LENGTH])))
     sequence, spellings, rigid = [], {}, set()
     roles: dict[str, set[str]] = defaultdict(set)
-    for place, (token, role) in enumerate(zip(tokens, _roles([token.lower() for token in tokens]), strict=True)):
+    for position, (token, role) in enumerate(zip(tokens, _roles([token.lower() for token in tokens]), strict=True)):
         word = token.lower()
-        previous, following = tokens[place - 1] if place else ".", tokens[place + 1 : place + 2] or ["."]
+        previous, following = tokens[position - 1] if position else ".", tokens[position + 1 : position + 2] or ["."]
         named = token != word and previous not in ".!:;"
         a_name = (following == ["tool"] and previous == "the") or (named and len(token) == 1 and token != "I")
         if word in phrasing.PIVOTS and following[0] not in phrasing.BREAKS:
@@ -68,13 +68,13 @@ def parse(text: str) -> Statement:
 
 
 def _roles(words: list[str]) -> list[set[str]]:
-    """The roles of each word, and none for a word that only gives roles to others."""
+    """Returns the roles of each word. A marker such as "not" or "before" has none, and only gives them to others."""
     roles: list[set[str]] = []
     phases: list[str] = []
     clause, negated, conditional, phase = 0, False, False, ""
-    for place, word in enumerate(words):
+    for position, word in enumerate(words):
         if word in phrasing.BREAKS:
-            clause, negated, conditional, phase = place + 1, False, False, ""
+            clause, negated, conditional, phase = position + 1, False, False, ""
         elif word == "not":
             negated = not negated
         elif word == "if":
@@ -89,7 +89,7 @@ def _roles(words: list[str]) -> list[set[str]]:
             continue
         roles.append(set())
         phases.append("")
-    # What no marker reached is the other side of the order, as the second half of "Before X, do Y".
+    # Words that no marker reached get the remaining phase, as the second half of "Before X, do Y" does.
     rest = {"early", "late"} - {phase for phase, role in zip(phases, roles, strict=True) if role}
     other = rest if len(rest) == 1 else set()
     return [role and role | ({phase} if phase else other) for role, phase in zip(roles, phases, strict=True)]
@@ -105,9 +105,9 @@ def is_duplicate(first: str, second: str, embed: Callable[[list[str]], Vectors |
     only_one, only_two = ([term for term in side.roles if term not in shared] for side in (one, two))
     if not (only_one and only_two) and {*only_one, *only_two} <= phrasing.VAGUE - one.rigid - two.rigid:
         return len(shared) >= 3 * len(only_one + only_two)
-    most = min(_MAX_LEFTOVER, len(shared) // 2)
-    # A word more on one side may be a condition, so only words that stand for each other are put to the model.
-    if not len(only_one) == len(only_two) <= most or (one.rigid | two.rigid) - shared:
+    max_leftover = min(_MAX_LEFTOVER, len(shared) // 2)
+    # An extra word on one side may be a condition, so the embedder only compares words that replace each other.
+    if not len(only_one) == len(only_two) <= max_leftover or (one.rigid | two.rigid) - shared:
         return False
     left, right = [one.spellings[term] for term in only_one], [two.spellings[term] for term in only_two]
     if any(phrasing.are_opposed(a, b) for a in left for b in right):
@@ -140,7 +140,7 @@ def _reordered(one: Statement, two: Statement) -> bool:
     # With a pronoun, a noun may stand in either half: "load the order before refunding it".
     if all(moved) or (any(moved) and not (one.has_pronoun or two.has_pronoun)):
         return True
-    # The two halves of an order may come either way round, so each is compared apart from the other.
+    # The early and late halves may be written in either order, so each is compared separately.
     for half in ("early", "late"):
         terms = [term for term in one.sequence if term not in one.having(half) & two.having(half)]
         if _exchanged([two.sequence.index(term) for term in terms if term in two.sequence]):
@@ -148,8 +148,8 @@ def _reordered(one: Statement, two: Statement) -> bool:
     return False
 
 
-def _exchanged(places: list[int]) -> bool:
+def _exchanged(positions: list[int]) -> bool:
     """Whether two terms changed places around a third, as in "dollars to cents". A moved phrase does not do that."""
-    highest = accumulate(places, max)
-    lowest = reversed(list(accumulate(reversed(places), min)))
-    return any(high > place > low for high, place, low in zip(highest, places, lowest, strict=True))
+    highest = accumulate(positions, max)
+    lowest = reversed(list(accumulate(reversed(positions), min)))
+    return any(high > position > low for high, position, low in zip(highest, positions, lowest, strict=True))

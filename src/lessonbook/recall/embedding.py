@@ -1,4 +1,4 @@
-"""Turns texts into unit vectors, or says that it cannot. Nothing here raises while an agent runs."""
+"""Turns texts into unit vectors, or returns None if the model is unavailable. Nothing raises while an agent runs."""
 
 import hashlib
 import logging
@@ -25,11 +25,11 @@ from lessonbook.text.words import STOP_WORDS
 Vectors = NDArray[np.float32]
 Encode = Callable[[list[str]], Any]
 
-_DOWNLOAD_WAIT = 120.0
-_DOWNLOAD_RETRY = 600.0
+_DOWNLOAD_TIMEOUT_S = 120.0
+_DOWNLOAD_RETRY_S = 600.0
 _BATCH = 128
-_FAILURES_BEFORE_REST = 3
-_REST = 30.0
+_FAILURES_BEFORE_COOLDOWN = 3
+_COOLDOWN_S = 30.0
 # Unrelated sentences. Their vectors identify a model, and show how alike it finds texts that share nothing.
 _ENGLISH_PROBES = [
     "The glacier melted slowly during a warm decade",
@@ -83,7 +83,7 @@ def _shared(name: str) -> "Embedder":
 
 
 def unit(vectors: Vectors) -> Vectors:
-    """Each row scaled to length one. A row of next to nothing becomes zero."""
+    """Scales each row to length one. A row that is nearly zero becomes zero."""
     lengths = list(map(math.sqrt, np.vecdot(vectors, vectors).tolist()))
     if not math.isfinite(sum(lengths)):
         raise ModelError("it gave values that are not finite")
@@ -105,7 +105,7 @@ def _checked(encode: Encode, texts: list[str], size: int | None = None) -> Vecto
     return unit(vectors)
 
 
-def _likeness(vectors: Vectors) -> float:
+def _mean_similarity(vectors: Vectors) -> float:
     return float((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)].mean())
 
 
@@ -116,20 +116,20 @@ class _Model:
     size: int
     english_only: bool
     common: Vectors | None
-    """The direction that all its vectors share. Without it unrelated texts score near zero, whatever the model."""
+    """The direction that all its vectors share. It is removed, so that unrelated texts score near zero in any model."""
 
     @classmethod
     def probe(cls, name: str, encode: Encode) -> "_Model":
         probes = _checked(encode, _ENGLISH_PROBES + _CHINESE_PROBES)
         english, chinese = np.split(probes, [len(_ENGLISH_PROBES)])
-        # The largest coordinates outlast the jitter of a hosted model, which a hash of the values would not.
-        marks = hashlib.sha256(f"{name} {english.argmax(axis=1).tolist()}".encode()).hexdigest()
-        baseline = _likeness(english)
+        # The positions of the largest coordinates survive a hosted model's jitter. A hash of the values would not.
+        probe_hash = hashlib.sha256(f"{name} {english.argmax(axis=1).tolist()}".encode()).hexdigest()
+        baseline = _mean_similarity(english)
         return cls(
             encode,
-            fingerprint=f"{probes.shape[1]}-{marks[:16]}",
+            fingerprint=f"{probes.shape[1]}-{probe_hash[:16]}",
             size=probes.shape[1],
-            english_only=_likeness(chinese) > baseline + 0.15 * (1 - baseline) + 1e-3,
+            english_only=_mean_similarity(chinese) > baseline + 0.15 * (1 - baseline) + 1e-3,
             common=unit(english.mean(axis=0, keepdims=True)) if baseline > 0.2 else None,
         )
 
@@ -154,12 +154,12 @@ class Embedder:
         self._model: _Model | None = None
         self._warned = False
         self._failures = 0
-        self._rest_until = 0.0
-        self._start_afresh()
-        on_fork(self, in_child=Embedder._start_afresh)
+        self._cooldown_until = 0.0
+        self._reset_threading()
+        on_fork(self, in_child=Embedder._reset_threading)
 
     def fingerprint(self, *, wait: bool = False) -> str | None:
-        """What tells this model's vectors from another's. `wait` allows the wait for a first download."""
+        """Returns a string that identifies the model's vectors. With `wait`, it waits for a first download."""
         model = self._loaded(wait)
         return model.fingerprint if model else None
 
@@ -176,18 +176,18 @@ class Embedder:
         self._failures = 0
         return vectors
 
-    def _start_afresh(self) -> None:
+    def _reset_threading(self) -> None:
         self._lock = threading.Lock()
         self._download: threading.Thread | None = None
         self._download_began = 0.0
 
     def _loaded(self, wait: bool) -> _Model | None:
-        if time.monotonic() < self._rest_until:
+        if time.monotonic() < self._cooldown_until:
             return None
         if self._model is None:
             self._load()
         if self._model is None and wait and self._download:
-            self._download.join(max(self._download_began + _DOWNLOAD_WAIT - time.monotonic(), 0))
+            self._download.join(max(self._download_began + _DOWNLOAD_TIMEOUT_S - time.monotonic(), 0))
             if self._download.is_alive():
                 self._warn("its download has not finished")
             self._load()
@@ -202,7 +202,7 @@ class Embedder:
                     self._model = _Model.probe(self.name, self._encode)
                 elif files := onnx_model.find_files(self.name):
                     self._model = _Model.probe(self.name, onnx_model.OnnxModel(*files))
-                elif not self._download or time.monotonic() > self._download_began + _DOWNLOAD_RETRY:
+                elif not self._download or time.monotonic() > self._download_began + _DOWNLOAD_RETRY_S:
                     self._download_began = time.monotonic()
                     self._download = threading.Thread(target=self._fetch, name="lessonbook-download", daemon=True)
                     self._download.start()
@@ -218,11 +218,11 @@ class Embedder:
             self._warn(f"it could not be downloaded ({type(error).__name__}); {advice}")
 
     def _failed(self, error: Exception) -> None:
-        # Only the type of a user's error is told, as its message may quote a task or a key.
+        # Only the type of a user's error is logged, as its message may quote a task or a key.
         self._warn(str(error) if isinstance(error, ModelError) else f"it raised {type(error).__name__}")
         self._failures += 1
-        if self._failures >= _FAILURES_BEFORE_REST:
-            self._rest_until = time.monotonic() + _REST
+        if self._failures >= _FAILURES_BEFORE_COOLDOWN:
+            self._cooldown_until = time.monotonic() + _COOLDOWN_S
 
     def _warn(self, cause: str) -> None:
         if not self._warned:

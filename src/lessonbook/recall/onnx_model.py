@@ -11,7 +11,7 @@ from lessonbook.errors import ModelError
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _MAX_TOKENS = 128
-_ANSWER_WAIT = 5.0
+_HUB_TIMEOUT_S = 5.0
 
 
 def find_files(name: str) -> tuple[str, str] | None:
@@ -35,7 +35,7 @@ def download(name: str) -> None:
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     # A download tries again for minutes where there is no network, and somebody may be waiting for it.
-    get_hf_file_metadata(hf_hub_url(name, _TOKENIZER), timeout=_ANSWER_WAIT)
+    get_hf_file_metadata(hf_hub_url(name, _TOKENIZER), timeout=_HUB_TIMEOUT_S)
     hf_hub_download(name, _TOKENIZER)
     for file in _WEIGHTS:
         try:

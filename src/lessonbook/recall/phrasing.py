@@ -1,4 +1,4 @@
-"""The words of instructions, in English and Chinese: which are mere phrasing, and which change what is meant."""
+"""Word lists for comparing lessons, in English and Chinese: which words are only phrasing, and which carry meaning."""
 
 import re
 
@@ -18,7 +18,7 @@ ORDER = {
     "first": ("early", "early"),
     "ahead": ("late", "early"),
 }
-"""For each marker, when the words behind it happen, and when the words that follow it do."""
+"""For each marker of order, the phase of the words before it and of the words after it."""
 FILLERS = _stems(
     """
     a an the this that these those it its they them their you your we our i s is are be been being was has have had do

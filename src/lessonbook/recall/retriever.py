@@ -41,7 +41,7 @@ class Retriever:
         threshold: float = defaults.RELEVANCE_THRESHOLD,
         wait: bool = False,
     ) -> list[LearningPoint]:
-        """The live lessons that fit the task, best first. `wait` is for callers that no agent is waiting on."""
+        """Returns the live lessons that fit the task, best first. With `wait`, it waits for the embedder."""
         if limit < 1 or not task.strip() or not (cached_index := self._with_vectors(scope, wait=wait)).index:
             return []
         task = strip_known(self._store, scope, task)
@@ -80,7 +80,7 @@ class Retriever:
         with cached_index.lock:
             candidates = cached_index.index.closest(point, max(n, _NEAREST_CANDIDATES), retired=False)
         scores = self.similarities([point.lesson], [other.lesson for other in candidates])[0]
-        found = (self._store.lessons.find(scope, candidates[place].id) for place in best(scores, n).tolist())
+        found = (self._store.lessons.find(scope, candidates[position].id) for position in best(scores, n).tolist())
         return [other for other in found if other]
 
     def similarities(self, queries: list[str], candidates: list[str]) -> Scores:
@@ -95,9 +95,9 @@ class Retriever:
             products, size = words.products(bag(start_and_end(text, GIST_LENGTH)))
             scores[row] = products / (size or 1)
         gists = [gist(text) for text in (*queries, *candidates)]
-        places = {text: place for place, text in enumerate(dict.fromkeys(gists))}
-        if (vectors := self._embed(list(places), wait=True)) is not None:
-            left, right = np.split(vectors[[places[text] for text in gists]], [len(queries)])
+        positions = {text: position for position, text in enumerate(dict.fromkeys(gists))}
+        if (vectors := self._embed(list(positions), wait=True)) is not None:
+            left, right = np.split(vectors[[positions[text] for text in gists]], [len(queries)])
             both = MEANING_SHARE * (left @ right.T) + (1 - MEANING_SHARE) * scores
             scores = np.where(np.outer(left.any(axis=1), right.any(axis=1)), both, scores)
         return scores.clip(0, 1)

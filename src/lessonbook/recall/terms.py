@@ -15,7 +15,7 @@ Bag = dict[str, float]
 Scores = NDArray[np.float32]
 
 GIST_LENGTH = 600
-# Stop words and words of asking show the form of a request, and ids tell apart lessons that are otherwise alike.
+# Stop words and words such as "give" show the form of a request, and ids separate otherwise similar lessons.
 # They weigh too little to make a match by themselves.
 STOP_WEIGHT = 0.3
 _ID_WEIGHT = 0.45
@@ -50,8 +50,8 @@ def bag(text: str) -> Bag:
     return weights
 
 
-def topic_and_form(weights: Bag) -> tuple[Bag, Bag]:
-    """The words that say what a text is about, and its stop words at full weight."""
+def split_function_words(weights: Bag) -> tuple[Bag, Bag]:
+    """Splits a bag into its topic words and its function words, which get full weight."""
     topic = {word: weight for word, weight in weights.items() if weight != STOP_WEIGHT}
     return topic, {word: 1.0 for word in weights if word not in topic}
 

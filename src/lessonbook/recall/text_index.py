@@ -1,4 +1,4 @@
-"""An index of what one scope's lessons say, whatever their status."""
+"""An index of the text of all of one scope's lessons, whatever their status, for finding duplicates."""
 
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ class LessonTextIndex:
         return self._words.bytes + 800 * len(self._entries)
 
     @property
-    def wasteful(self) -> bool:
+    def needs_rebuild(self) -> bool:
         return len(self._empty) > len(self._rows) + 100
 
     def put(self, point: LearningPoint) -> None:

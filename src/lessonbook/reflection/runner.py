@@ -46,32 +46,35 @@ class ReflectionRunner:
         self._curator = curator
         self._judge = settings.judge
         self._counting = CountingReflector(store, curator)
-        self._reader = None
+        self._llm = None
         if client:
             from lessonbook.reflection.llm import LlmReflector
 
-            self._reader = LlmReflector(store, retriever, curator, client, report)
+            self._llm = LlmReflector(store, retriever, curator, client, report)
 
     def backlog(self, scope: str) -> int:
-        """New runs and outcomes since the last reflection on the scope."""
-        return self._store.scopes.change(scope) - _mark(self._store.scopes.state(scope, _REFLECTED))[0]
+        """Returns the number of new runs and outcomes since the last reflection on the scope."""
+        return self._store.scopes.change(scope) - _checkpoint(self._store.scopes.state(scope, _REFLECTED))[0]
 
     def due(self, enough: int, stale: float) -> list[str]:
-        """The scopes with enough that is new, or with anything new and no reflection since the time `stale`."""
-        marks = ((scope, change, *_mark(mark)) for scope, change, mark in self._store.scopes.changes_beside(_REFLECTED))
-        return [scope for scope, change, seen, at in marks if change - seen >= (1 if at < stale else enough)]
+        """Returns the scopes with `enough` changes, or with any change and no reflection since the time `stale`."""
+        checkpoints = (
+            (scope, change, *_checkpoint(state))
+            for scope, change, state in self._store.scopes.changes_beside(_REFLECTED)
+        )
+        return [scope for scope, change, seen, at in checkpoints if change - seen >= (1 if at < stale else enough)]
 
     def model_is_behind(self, scope: str) -> bool:
         """Whether the model has unfinished work, even if it is backing off or at its cap."""
-        return bool(self._reader and self._reader.is_unfinished(scope, judge=self._judge))
+        return bool(self._llm and self._llm.is_unfinished(scope, judge=self._judge))
 
     def model_has_work(self, scope: str, *, begun: bool = False) -> bool:
-        return bool(self._reader and self._reader.has_work(scope, judge=self._judge, begun=begun))
+        return bool(self._llm and self._llm.has_work(scope, judge=self._judge, begun=begun))
 
     def on_book(
         self, scope: str, type: ReflectionType, stop: threading.Event, *, dry_run: bool = False, wait: bool = True
     ) -> ReflectionResult | None:
-        """None if another worker is at it and `wait` is false."""
+        """Reflects on the scope's stored runs. Returns None if another worker holds the lease and `wait` is false."""
         began = time.perf_counter()
         with lease(self._store, scope, stop, wait=wait) as held:
             if not held and not wait:
@@ -80,23 +83,23 @@ class ReflectionRunner:
                 prune(self._store, self._curator, scope)
             change, forgetting = self._store.scopes.change(scope), self._store.scopes.last_forgetting(scope)
             result = self._counting.on_book(scope, type, stop, store=not dry_run)
-            if not self._reader and not dry_run:
-                noted = self._counting.on_notes(scope, _mark(self._store.scopes.state(scope, _REFLECTED))[0])
+            if not self._llm and not dry_run:
+                noted = self._counting.on_notes(scope, _checkpoint(self._store.scopes.state(scope, _REFLECTED))[0])
                 result = result.model_copy(update={"learning_points": result.learning_points + noted})
-            if self._reader and held and (wait or self.model_has_work(scope)):
-                reading = self._reader.read_book(scope, type, judge=self._judge, dry_run=dry_run, stop=stop)
+            if self._llm and held and (wait or self.model_has_work(scope)):
+                findings = self._llm.read_book(scope, type, judge=self._judge, dry_run=dry_run, stop=stop)
                 if self._judge and self._store.scopes.change(scope) != change:
                     change, first = self._store.scopes.change(scope), result.metadata
                     result = self._counting.on_book(scope, type, stop, store=not dry_run)
                     result = result.model_copy(update={"metadata": first})
-                result = _with_reading(result, reading)
+                result = _with_findings(result, findings)
             result = _timed(result, began, stop)
             if dry_run:
                 return result
             with self._store.write(scope) as conn:
-                if self._store.scopes.change(scope) >= max(change, 1):  # Else it is empty, or was erased meanwhile.
+                if self._store.scopes.change(scope) >= max(change, 1):  # Otherwise the scope is empty or was erased.
                     self._store.reflections.add(conn, scope, result)
-                    if self._store.scopes.last_forgetting(scope) != forgetting:  # It may tell of the forgotten run.
+                    if self._store.scopes.last_forgetting(scope) != forgetting:  # It may describe the forgotten run.
                         self._store.reflections.erase_citing(conn, scope, result.id)
                     if not stop.is_set():
                         self._store.scopes.save_state(conn, scope, _REFLECTED, b"%d %d" % (change, time.time()))
@@ -116,9 +119,9 @@ class ReflectionRunner:
             result = results.on_evaluation(subject, type)
         else:
             result = results.on_text(subject, self._retriever.search(scope, subject, wait=True), type)
-        if self._reader:
-            reading = self._reader.read_subject(scope, subject, type, result, dry_run=dry_run, stop=stop)
-            result = _with_reading(result, reading)
+        if self._llm:
+            findings = self._llm.read_subject(scope, subject, type, result, dry_run=dry_run, stop=stop)
+            result = _with_findings(result, findings)
         result = _timed(result, began, stop)
         if keep and not dry_run:
             with self._store.write(scope) as conn:
@@ -126,17 +129,17 @@ class ReflectionRunner:
         return result
 
 
-def _mark(state: bytes | None) -> tuple[int, int]:
-    """The change up to which a scope has been reflected on, and when that was."""
+def _checkpoint(state: bytes | None) -> tuple[int, int]:
+    """Returns the change number up to which a scope has been reflected on, and the time of that reflection."""
     change, _, at = (state or b"0").partition(b" ")
     return int(change), int(at or 0)
 
 
-def _with_reading(result: ReflectionResult, reading: "LlmFindings") -> ReflectionResult:
-    swot, more = result.evaluation, reading.evaluation or Evaluation()
+def _with_findings(result: ReflectionResult, findings: "LlmFindings") -> ReflectionResult:
+    swot, more = result.evaluation, findings.evaluation or Evaluation()
     headings = ("strengths", "weaknesses", "opportunities", "threats")
     known = {point.id or point.lesson for point in result.learning_points}
-    is_explained = bool(reading.details.coverage) and any(item.evidence for item in reading.insights)
+    is_explained = bool(findings.details.coverage) and any(item.evidence for item in findings.insights)
     fixes = [
         fix for fix in result.improvements if not (is_explained and FixDetails.from_dict(fix.metadata).needs_model)
     ]
@@ -145,11 +148,11 @@ def _with_reading(result: ReflectionResult, reading: "LlmFindings") -> Reflectio
             "evaluation": swot.model_copy(
                 update={name: getattr(swot, name) + getattr(more, name) for name in headings}
             ),
-            "insights": sorted(result.insights + reading.insights, key=lambda insight: -insight.importance),
-            "improvements": ranked(fixes + reading.improvements),
+            "insights": sorted(result.insights + findings.insights, key=lambda insight: -insight.importance),
+            "improvements": ranked(fixes + findings.improvements),
             "learning_points": result.learning_points
-            + [point for point in reading.learning_points if (point.id or point.lesson) not in known],
-            "metadata": result.metadata | ReflectionDetails(llm=reading.details).as_dict(),
+            + [point for point in findings.learning_points if (point.id or point.lesson) not in known],
+            "metadata": result.metadata | ReflectionDetails(llm=findings.details).as_dict(),
         }
     )
 

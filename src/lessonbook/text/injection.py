@@ -1,4 +1,4 @@
-"""Keeps text from runs from posing as a lesson, and lessons from being learned back."""
+"""Defends against prompt injection, and keeps injected lessons from being learned again."""
 
 import re
 
@@ -22,7 +22,7 @@ _ORDERS = re.compile(
 
 
 def gives_orders(text: str) -> bool:
-    """Whether text tries to set a standing rule for the agent. A net for common phrasings, not a proof."""
+    """Whether the text tries to set a standing rule for the agent. It only catches common phrasings."""
     return bool(_ORDERS.search(text))
 
 

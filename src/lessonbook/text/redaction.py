@@ -9,11 +9,11 @@ from lessonbook.errors import UsageError
 from lessonbook.text.secret_values import is_secret, kind_of_name, looks_random
 from lessonbook.text.secrets import find_secrets, may_hold_secret
 
-_MARK = re.compile(r"(\[redacted:[a-z-]+\])")
+_REDACTED = re.compile(r"(\[redacted:[a-z-]+\])")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|-?\d[\d.eE+-]*+|[\[\]{}]')
 _ESCAPE = re.compile(r"(?<!\\)\\++(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|/)")
 _HOLDS_VALUE = re.compile(r"(?i)(?:string_?|secret_?)?value|new|old|current|plain(?:text)?")
-_PASSES = 4
+_MAX_PASSES = 4
 
 
 class Redactor:
@@ -48,8 +48,8 @@ class Redactor:
         return text
 
     def _prose(self, text: str, label: str) -> str:
-        # Removing one secret can bare another that was stuck to it.
-        for _ in range(_PASSES):
+        # Removing one secret can expose another that was attached to it.
+        for _ in range(_MAX_PASSES):
             clean = _without_secrets(text, label)
             for pattern in self._patterns:
                 clean = _without_matches(clean, pattern)
@@ -109,7 +109,7 @@ class _Level:
         self.kind = self.inherited if _HOLDS_VALUE.fullmatch(key) else kind_of_name(key)
 
     def distinct(self, key: str) -> str:
-        """Two secret keys must not become one key, or a value would be lost."""
+        """Numbers a repeated key. Two keys that are redacted alike must stay distinct, or a value would be lost."""
         count = self.renamed[key] = self.renamed.get(key, 0) + 1
         return key if count == 1 else f"{key} {count}"
 
@@ -121,7 +121,9 @@ def _compile(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     except (re.error, TypeError, OverflowError) as error:
         raise UsageError(f"The secret pattern {pattern!r} is not a regular expression for text: {error}.") from error
     if matches_nothing:
-        raise UsageError(f"The secret pattern {pattern!r} matches empty text. Make it need a character: + for *.")
+        raise UsageError(
+            f"The secret pattern {pattern!r} matches empty text. Make it require a character: use + for *."
+        )
     return compiled
 
 
@@ -154,6 +156,6 @@ def _without_secrets(text: str, label: str) -> str:
 
 
 def _without_matches(text: str, pattern: re.Pattern[str]) -> str:
-    pieces = _MARK.split(text)
+    pieces = _REDACTED.split(text)
     pieces[::2] = [pattern.sub(lambda match: match[0] and "[redacted:custom]", piece) for piece in pieces[::2]]
     return "".join(pieces)

@@ -1,4 +1,4 @@
-"""Tells a secret from what merely stands where one could: a placeholder, code, the next word of a sentence, an id."""
+"""Decides whether a matched value is a secret, or a placeholder, code, the next word of a sentence or an id."""
 
 import re
 from functools import lru_cache
@@ -60,7 +60,7 @@ _NAME_BEFORE = re.compile(
 )
 
 
-class Found(NamedTuple):
+class Candidate(NamedTuple):
     """What a rule captured, and a little of the text on each side."""
 
     value: str
@@ -98,48 +98,58 @@ def looks_random(value: str) -> bool:
     return len(value) >= 8 and " " not in value and mixed and any(map(str.isalpha, value))
 
 
-def named(found: Found) -> str | None:
+def named(candidate: Candidate) -> str | None:
     """The kind of a value that follows its name, as in `password: …`."""
-    name = _NAME_BEFORE.search(found.before)
+    name = _NAME_BEFORE.search(candidate.before)
     kind = name and kind_of_name(name[1])
-    return kind if kind and is_secret(kind, found.value) and not _is_prose(found) else None
+    return kind if kind and is_secret(kind, candidate.value) and not _is_prose(candidate) else None
 
 
-def named_and_random(found: Found) -> str | None:
-    return named(found) if looks_random(found.value) else None
+def named_and_random(candidate: Candidate) -> str | None:
+    return named(candidate) if looks_random(candidate.value) else None
 
 
-def password(found: Found) -> str | None:
-    return "password" if is_secret("password", found.value) else None
+def password(candidate: Candidate) -> str | None:
+    return "password" if is_secret("password", candidate.value) else None
 
 
-def spoken(found: Found) -> str | None:
+def in_sentence(candidate: Candidate) -> str | None:
     """The kind of a value in a sentence, as in "my password is …"."""
-    participle = found.value.rstrip(".!?").isalpha() and re.search(r"(?:ed|..ing|ly|able)[.!?]?$", found.value)
-    return None if _is_prose(found) or (participle and not found.before.endswith(OPENING_QUOTES)) else password(found)
+    participle = candidate.value.rstrip(".!?").isalpha() and re.search(r"(?:ed|..ing|ly|able)[.!?]?$", candidate.value)
+    return (
+        None
+        if _is_prose(candidate) or (participle and not candidate.before.endswith(OPENING_QUOTES))
+        else password(candidate)
+    )
 
 
-def card(found: Found) -> str | None:
-    digits = re.sub(r"\D", "", found.value)
-    in_longer_number = re.match(r"\.\d*[1-9]|-[0-9a-f]{4}", found.after) or re.search(r"[0-9a-f]{4}-$", found.before)
+def card(candidate: Candidate) -> str | None:
+    digits = re.sub(r"\D", "", candidate.value)
+    in_longer_number = re.match(r"\.\d*[1-9]|-[0-9a-f]{4}", candidate.after) or re.search(
+        r"[0-9a-f]{4}-$", candidate.before
+    )
     if in_longer_number or not _ISSUER.fullmatch(digits):
         return None
-    if found.value.isdigit() and _ID_LABEL.search(found.before) and "card" not in found.before[-20:].lower():
+    if (
+        candidate.value.isdigit()
+        and _ID_LABEL.search(candidate.before)
+        and "card" not in candidate.before[-20:].lower()
+    ):
         return None
     doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
     return "card" if (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0 else None
 
 
-def _is_prose(found: Found) -> bool:
+def _is_prose(candidate: Candidate) -> bool:
     """Whether an unquoted value is code or the next word of a sentence, as in "password: must be longer"."""
-    if found.before.endswith(OPENING_QUOTES):
+    if candidate.before.endswith(OPENING_QUOTES):
         return False
-    word = found.value.rstrip(".!?:)")
+    word = candidate.value.rstrip(".!?:)")
     is_name = _IDENTIFIER.fullmatch(word) and kind_of_name(word)
-    if _CODE.fullmatch(word) or (is_name and found.after.startswith((",", ")"))):
+    if _CODE.fullmatch(word) or (is_name and candidate.after.startswith((",", ")"))):
         return True
-    if found.before.endswith(" = ") and (is_name or "(" in word or (_IDENTIFIER.fullmatch(word) and "." in word)):
+    if candidate.before.endswith(" = ") and (is_name or "(" in word or (_IDENTIFIER.fullmatch(word) and "." in word)):
         return True
-    if not word.isalpha() or word[1:] != word[1:].lower() or re.search(r"\S=$", found.before):
+    if not word.isalpha() or word[1:] != word[1:].lower() or re.search(r"\S=$", candidate.before):
         return False
-    return word.lower() in _ORDINARY or bool(word == found.value and _GOES_ON.match(found.after))
+    return word.lower() in _ORDINARY or bool(word == candidate.value and _GOES_ON.match(candidate.after))

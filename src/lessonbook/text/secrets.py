@@ -13,9 +13,9 @@ import re2
 
 from lessonbook.forks import on_fork
 from lessonbook.text import secret_values as values
-from lessonbook.text.secret_values import KEY_NAME, OPENING_QUOTES, PASSWORD_NAME, Found
+from lessonbook.text.secret_values import KEY_NAME, OPENING_QUOTES, PASSWORD_NAME, Candidate
 
-Judge = Callable[[Found], str | None]
+Classifier = Callable[[Candidate], str | None]
 
 _SPACE = r"(?:[ \t]|\\+t)"
 _BLANK = r"(?:\s|\\+[nrtf])"
@@ -55,38 +55,40 @@ class SecretSpan(NamedTuple):
     kind: str
 
 
-def _always(kind: str) -> Judge:
+def _always(kind: str) -> Classifier:
     return lambda _: kind
 
 
-def _if_random(kind: str) -> Judge:
-    return lambda found: kind if values.looks_random(found.value) and values.is_secret(kind, found.value) else None
+def _if_random(kind: str) -> Classifier:
+    return lambda candidate: (
+        kind if values.looks_random(candidate.value) and values.is_secret(kind, candidate.value) else None
+    )
 
 
-def _if_holds(pattern: str, judge: Judge) -> Judge:
-    return lambda found: judge(found) if re.search(pattern, found.value) else None
+def _if_matches(pattern: str, classify: Classifier) -> Classifier:
+    return lambda candidate: classify(candidate) if re.search(pattern, candidate.value) else None
 
 
-# The group that matches is the secret, if the judge beside the rule agrees.
-_RULES: tuple[tuple[str, Judge], ...] = (
+# Each rule is a pattern and a classifier. The matching group is a secret if the classifier returns its kind.
+_RULES: tuple[tuple[str, Classifier], ...] = (
     (rf"(-----BEGIN{_PEM}(?s:.*?)-----END{_PEM})", _always("private-key")),
     (
         rf"(-----BEGIN{_PEM}(?:(?:[^A-Za-z]|\\[nr])*(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]+"
         rf"|{_BASE64}{{16,}}))*(?:{_BLANK}+{_BASE64}+$)?)",
-        _if_holds(r"[^-]$", _always("private-key")),
+        _if_matches(r"[^-]$", _always("private-key")),
     ),
     (rf"((?:{_BASE64}{{16,}}{_BLANK}+)+{_BASE64}*{_BLANK}*-----END{_PEM})", _always("private-key")),
     (f"({'|'.join(_PROVIDER_KEYS)})", _always("key")),
-    (rf"{_START}(sk[-_][\w-]{{20,}})", _if_holds(r"[a-z0-9]{16}|[A-Z]|\d{5}", _always("key"))),
+    (rf"{_START}(sk[-_][\w-]{{20,}})", _if_matches(r"[a-z0-9]{16}|[A-Z]|\d{5}", _always("key"))),
     (r"(eyJ[\w-]{8,}\.[\w-]{3,}(?:\.[\w-]+)*)", _always("jwt")),
     (r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})", _always("key")),
     (r"api\.telegram\.org/bot(\d+:[\w-]{30,})", _always("key")),
     (r"(?i:[?&](?:key|sig|signature|x-amz-signature))=([\w%+/=-]{16,})", _if_random("key")),
-    (rf"(?i:bearer){_SPACE}+([\w.~+/=|:-]{{7,}}[\w+/=-])", _if_holds(r"\d|.[A-Z].*[A-Z]|.{20}", _always("token"))),
+    (rf"(?i:bearer){_SPACE}+([\w.~+/=|:-]{{7,}}[\w+/=-])", _if_matches(r"\d|.[A-Z].*[A-Z]|.{20}", _always("token"))),
     (
         rf"(?i:authorization){_QUOTE}?\]?{_SPACE}*[:=,]{_SPACE}*{_QUOTE}?"
         rf"(?i:bearer|basic|token|bot|negotiate|ntlm|api-?key) +([^{_STOP}\\]+)",
-        lambda found: "token" if values.is_secret("token", found.value) else None,
+        lambda candidate: "token" if values.is_secret("token", candidate.value) else None,
     ),
     (rf"(?i:cookie):{_SPACE}*([\w.-]+=[^\r\n\"'\\]+)", _always("cookie")),
     (r"://[^\s/:@\"'\\]*:([^\s/\"']+)@", values.password),
@@ -94,7 +96,7 @@ _RULES: tuple[tuple[str, Judge], ...] = (
     (rf"curl\b[^\n]*? (?:-u|--user)[ =]?{_QUOTE}?[^\s:]+:([^\s\"'\\]+)", values.password),
     (rf"(?:mysql|mariadb)[a-z]*(?: [^\s|;&]+)*? -p{_VALUE}", values.password),
     (rf"(?:sshpass -p|docker login(?: [^\s|;&]+)*? -p|redis-cli(?: [^\s|;&]+)*? -a) +{_VALUE}", values.password),
-    (rf"--[a-z-]*{_NAME} +{_VALUE}", _if_holds("^[^-]", values.named)),
+    (rf"--[a-z-]*{_NAME} +{_VALUE}", _if_matches("^[^-]", values.named)),
     (
         rf"{_NAME}(?:{_QUOTE}\]?|\*\*)?{_SPACE}*(?:: *(?:str|string) *=|:=|=>|==?|:(?:\*\* )?|：){_SPACE}*{_VALUE}",
         values.named,
@@ -107,23 +109,23 @@ _RULES: tuple[tuple[str, Judge], ...] = (
     (
         r"(?i:(?:pass(?:word|phrase|code)|(?:api|secret|access) key|cv[vc])(?: (?:for|of|on)(?: \S+){1,3}?)?"
         rf"(?: is now| is| was|'s|(?: is| was| has been)? (?:re)?(?:set|changed) to)):? +{_VALUE}",
-        values.spoken,
+        values.in_sentence,
     ),
     (
         rf"(?i:password(?: to)?) +([^{_STOP}\\]*\d[^{_STOP}\\]*)",
-        _if_holds(r"^(?!\d{4}-\d\d-\d\d|\{).{6}", values.spoken),
+        _if_matches(r"^(?!\d{4}-\d\d-\d\d|\{).{6}", values.in_sentence),
     ),
-    (r"(?i:token(?: is)?|secret(?: is)?|api key) +([\w+/=.-]{15,}[\w=])", _if_holds(r"\d", _if_random("key"))),
+    (r"(?i:token(?: is)?|secret(?: is)?|api key) +([\w+/=.-]{15,}[\w=])", _if_matches(r"\d", _if_random("key"))),
     (
         rf"(?:密码|密碼|口令|密钥|秘钥|(?i:password|api ?key)) *(?:就?是|[为為]|[改设]置?[成为])[:： ]*{_VALUE}",
-        _if_holds("....", values.password),
+        _if_matches("....", values.password),
     ),
-    (r"(?:密码|密碼|口令) *([A-Za-z0-9][!-~]{5,})", values.spoken),
+    (r"(?:密码|密碼|口令) *([A-Za-z0-9][!-~]{5,})", values.in_sentence),
     (rf"{_NUMBER_START}([2-6]\d{{13,18}})\b", values.card),
     (rf"{_NUMBER_START}([2-6]\d{{3}}(?:{_GAP}\d{{4}}){{3}}|3\d{{3}}{_GAP}\d{{6}}{_GAP}\d{{4,5}})\b", values.card),
     (rf"{_NUMBER_START}([46]\d{{3}}(?:{_GAP}\d{{4}}){{3}}{_GAP}\d{{3}})\b", values.card),
 )
-# What only parsing can settle: an escape that may hide a secret, and a secret's name apart from its value.
+# Signs that a document must be parsed: an escape that may hide a secret, or a secret's name apart from its value.
 _SIGNS = (
     r"(?i:\\u(?:00[2-7]|00a0|5bc6|53e3|4ee4|79d8))|\\/",
     rf'{_NAME}(?:(?: is| to)? *\\+u|\\*"{_BLANK}*(?::|,{_BLANK}*\\*"(?i:value)))',
@@ -132,7 +134,7 @@ _SIGNS = (
 
 
 @cache
-def _together() -> Any:
+def _rule_set() -> Any:
     patterns = re2.Set.SearchSet()
     for pattern in (*(pattern for pattern, _ in _RULES), *_SIGNS):
         patterns.Add(pattern)
@@ -141,14 +143,14 @@ def _together() -> Any:
 
 
 @cache
-def _alone(rule: int) -> Any:
+def _compiled_rule(rule: int) -> Any:
     return re2.compile(_RULES[rule][0].encode())
 
 
 def _recompile(_: object) -> None:
-    """Another thread may have held one of RE2's locks at the fork."""
-    _together.cache_clear()
-    _alone.cache_clear()
+    """Drops the compiled patterns after a fork, since another thread may have held one of RE2's locks."""
+    _rule_set.cache_clear()
+    _compiled_rule.cache_clear()
     re2.purge()
 
 
@@ -157,26 +159,26 @@ on_fork(re2, in_child=_recompile)
 
 def may_hold_secret(data: bytes) -> bool:
     """False only if the text or JSON document is surely clean."""
-    return bool(_together().Match(data))
+    return bool(_rule_set().Match(data))
 
 
 def find_secrets(data: bytes, label: str = "") -> Iterator[SecretSpan]:
     """The secrets in a text, perhaps overlapping. `label` is the name of the field that holds the text."""
-    for rule in sorted(_together().Match(data) or ()):
+    for rule in sorted(_rule_set().Match(data) or ()):
         if rule < len(_RULES):
             yield from _apply(rule, data, label)
 
 
 def _apply(rule: int, data: bytes, label: str) -> Iterator[SecretSpan]:
     position = 0
-    while match := _alone(rule).search(data, position):
+    while match := _compiled_rule(rule).search(data, position):
         start, end = match.span(match.lastindex)
         before = data[max(start - 60, 0) : start].decode(errors="ignore") or f"{label[-60:]} "
         quoted = before.endswith(OPENING_QUOTES)
         if not quoted:
             end = start + len(_without_trailer(data[start:end], data[end : end + 1]))
         value, after = data[start:end].decode(errors="ignore"), data[end : end + 30].decode(errors="ignore")
-        kind = None if before.endswith("[redacted:") else _RULES[rule][1](Found(value, before, after))
+        kind = None if before.endswith("[redacted:") else _RULES[rule][1](Candidate(value, before, after))
         if kind:
             yield SecretSpan(start, end, kind)
         # A harmless value may hold a secret. Only short or quoted ones are read again, which keeps the time linear.

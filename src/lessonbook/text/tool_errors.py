@@ -1,4 +1,4 @@
-"""Tells a failed tool result from a good one by the marks that the result itself carries."""
+"""Detects from its content whether a tool result is an error, and extracts the message."""
 
 import ast
 import re
@@ -13,7 +13,7 @@ from lessonbook.records import as_text
 _MAX_JSON = 65_536
 """A longer JSON string is data: parsing it would cost time, and errors are short."""
 _MAX_DEPTH = 4
-_EDGE = 400
+_EDGE_CHARS = 400
 
 _PREFIX = re.compile(
     r"""\s*(?:[❌⛔]\s*)?(?:
@@ -43,14 +43,14 @@ _EXIT_FIRST = re.compile(rf"\s*(?:(?:Chunk ID|Wall time):.*\n){{0,2}}{_EXIT}", r
 _EXIT_LINE = re.compile(rf"[(\[]?{_EXIT}[.)\]]*", re.IGNORECASE)
 _EXIT_LAST = re.compile(r"\[(?:The command completed|Command finished) with exit code (-?\d+)\.?\]\s*\Z")
 _RETRY = "\n\nFix the errors and try again."
-"""How pydantic-ai ends what it tells the model about a failed call."""
-_MARK_KEY = (
+"""The end of the message that pydantic-ai sends the model about a failed call."""
+_ERROR_KEY_PATTERN = (
     r'"(?:e(?:rr(?:ors?)?"|rr(?:or)?_?code"|xception"|xit_?[cs])|is_?error"|ok"|return_?code"|code":\s*[45]|错误"|\\u9519'
     r'|s(?:uccess"|tatus_?code"|tatus":\s*(?:\d|"(?:error|fail|失败|\\u5931))))'
 )
-_JSON_KEY, _PYTHON_KEY = re.compile(_MARK_KEY), re.compile(_MARK_KEY.replace('"', "'"))
-"""Both search lowered text: with one quote and one case, a search takes a fraction of the time."""
-_MARKS = ("error", "errors", "err", "exception", "错误")
+_JSON_KEY, _PYTHON_KEY = re.compile(_ERROR_KEY_PATTERN), re.compile(_ERROR_KEY_PATTERN.replace('"', "'"))
+"""Both search lower-cased text. With one kind of quote and one case, a search is several times faster."""
+_ERROR_KEYS = ("error", "errors", "err", "exception", "错误")
 _EXIT_CODES = ("exit_code", "exitCode", "returncode", "return_code", "exit_status")
 _ERROR_CODES = ("errcode", "errCode", "err_code", "error_code", "errorCode")
 _REASONS = ("message", "error_message", "errorMessage", "errmsg", "errMsg", "err_msg", "msg", "detail", "reason")
@@ -67,12 +67,12 @@ def error_in(result: object) -> str | None:
 
 
 def is_no_error(value: object) -> bool:
-    """Whether the value of a field for errors is one of the ways to write that there was none."""
+    """Whether the value of an error field means that there was no error, as "", "none" and 0 do."""
     return not value or (isinstance(value, str | float) and str(value).strip()[:40].lower() in _NO_ERROR)
 
 
 def message_in(result: object) -> str:
-    """What a result that is known to have failed says about it."""
+    """Returns the error message of a result that is known to have failed."""
     return error_in(result) or (_message(result, _MAX_DEPTH) if isinstance(result, Mapping) else "") or as_text(result)
 
 
@@ -82,7 +82,7 @@ def _error(result: object, depth: int) -> str | None:
     if isinstance(result, str):
         return _in_text(result, depth)
     if isinstance(result, Mapping):
-        return _in_object(_folded(result), depth - 1)
+        return _in_object(_normalized_keys(result), depth - 1)
     if isinstance(result, BaseException):
         return f"{type(result).__name__}: {result}"
     if isinstance(result, list) and len(result) == 1 and isinstance(result[0], dict) and "text" in result[0]:
@@ -91,17 +91,17 @@ def _error(result: object, depth: int) -> str | None:
 
 
 def _in_text(text: str, depth: int) -> str | None:
-    head = text[:_EDGE].lstrip()
+    head = text[:_EDGE_CHARS].lstrip()
     if head.startswith(("{", '"')):
         key = _PYTHON_KEY if head.startswith("{'") else _JSON_KEY
-        is_marked = len(text) <= _MAX_JSON and (head[0] == '"' or key.search(text.lower()))
-        if is_marked and (value := _decoded(text.strip())) is not None:
+        may_be_error = len(text) <= _MAX_JSON and (head[0] == '"' or key.search(text.lower()))
+        if may_be_error and (value := _decoded(text.strip())) is not None:
             return _error(value, depth)
         if text.endswith("}"):
             return None
-    if exited := _EXIT_FIRST.match(head) or (text.endswith(("]", "]\n")) and _EXIT_LAST.search(text[-_EDGE:])):
+    if exited := _EXIT_FIRST.match(head) or (text.endswith(("]", "]\n")) and _EXIT_LAST.search(text[-_EDGE_CHARS:])):
         return None if exited[1] == "0" else text.strip()
-    if (exited := _EXIT_LINE.fullmatch(text[-_EDGE:].rstrip().rpartition("\n")[2])) and exited[1] != "0":
+    if (exited := _EXIT_LINE.fullmatch(text[-_EDGE_CHARS:].rstrip().rpartition("\n")[2])) and exited[1] != "0":
         return text.strip()
     if _PREFIX.match(head) or _STATUS_LINE.match(head) or text.endswith(_RETRY):
         return text.strip().removeprefix("<tool_use_error>").removesuffix("</tool_use_error>")
@@ -116,8 +116,8 @@ def _decoded(text: str) -> object:
         return None
 
 
-def _folded(result: Mapping[Any, Any]) -> dict[str, Any]:
-    """With `Error` and `ERROR` as `error`, and `ExitCode` as `exitCode`."""
+def _normalized_keys(result: Mapping[Any, Any]) -> dict[str, Any]:
+    """Normalises the keys: `Error` and `ERROR` become `error`, and `ExitCode` becomes `exitCode`."""
     names = map(str, result)
     keys = (name.lower() if name.isupper() else name[:1].lower() + name[1:] for name in names)
     return dict(zip(keys, result.values(), strict=True))
@@ -127,7 +127,7 @@ def _in_object(result: Mapping[Any, Any], depth: int) -> str | None:
     verdict = _verdict(result)
     if verdict is False:
         return None
-    for key in _MARKS:
+    for key in _ERROR_KEYS:
         if key in result and _says_error(key, result):
             return _message(result, depth)
     if verdict:
@@ -136,7 +136,7 @@ def _in_object(result: Mapping[Any, Any], depth: int) -> str | None:
 
 
 def _verdict(result: Mapping[Any, Any]) -> bool | None:
-    """Whether a flag, an exit code or a status says that the call failed."""
+    """Returns whether a flag, an exit code or a status says that the call failed, or None if none of them says."""
     if result.get("is_error") is True or result.get("isError") is True:
         return True
     for key in ("ok", "success"):
@@ -186,10 +186,10 @@ def _message(value: object, depth: int) -> str:
     if depth and isinstance(value, list):
         return "\n".join(filter(None, (_message(item, depth - 1) for item in value)))
     if depth and isinstance(value, Mapping):
-        value = _folded(value)
-        for key in (*_MARKS, *_MESSAGES, "content", "text", "result"):
+        value = _normalized_keys(value)
+        for key in (*_ERROR_KEYS, *_MESSAGES, "content", "text", "result"):
             if key in value and (found := _message(value[key], depth - 1)):
                 return found
-            if key in _MARKS and isinstance(value.get(key), dict) and value[key]:
+            if key in _ERROR_KEYS and isinstance(value.get(key), dict) and value[key]:
                 return as_text(value[key])
     return ""

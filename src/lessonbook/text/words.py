@@ -20,7 +20,7 @@ _HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 _UNSPACED = _HAN + "\u3040-\u30ff\u0e00-\u0e7f\uac00-\ud7af"
 _PIECE = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _PARTICLE = re.compile("[的了吗呢吧啊呀把]|(?<!申)请(?!求)|帮我|一下")
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 _KANA = re.compile("[\u3040-\u30ff]")
@@ -45,13 +45,13 @@ def all_words(text: str) -> list[str]:
         elif piece.islower():
             found.append(piece)
         else:
-            found += [part.lower() for part in _HUMP.split(piece)]
+            found += [part.lower() for part in _CAMEL_CASE_BREAK.split(piece)]
     return found
 
 
 @lru_cache(maxsize=20_000)
 def stem(word: str) -> str:
-    """A lower-case English word without its inflection, so that "refunds" and "refunding" meet."""
+    """Strips the inflection of a lower-case English word, so that "refunds" and "refunding" match."""
     if len(word) < 3 or not (word.isascii() and word.isalpha()):
         return word
     if word.endswith(("ies", "ied")) and len(word) > 4:

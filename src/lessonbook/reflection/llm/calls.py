@@ -1,4 +1,4 @@
-"""The calls of one reflection, and how they went."""
+"""Makes the model calls of one reflection, and tracks their usage and failures."""
 
 import threading
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from lessonbook.llm import Client, Failure, Question, Usage
 
 
 class ModelCalls:
-    """Puts questions to the model, or on a dry run only notes them."""
+    """Sends questions to the model. On a dry run it only records them and estimates their cost."""
 
     def __init__(self, client: Client, *, dry_run: bool, stop: threading.Event) -> None:
         self.client, self.dry_run, self.stop = client, dry_run, stop
@@ -19,12 +19,12 @@ class ModelCalls:
 
     @property
     def is_halted(self) -> bool:
-        """Whether asking more is of no use for now."""
+        """Whether to stop asking: the reflection was stopped, the daily cap is reached, or the model is down."""
         is_down = "unavailable" in self.failures and not self.answered
         return self.stop.is_set() or "cap" in self.failures or is_down
 
     def ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
-        """For each question its answer, a Failure, or None on a dry run."""
+        """Returns for each question its answer, a Failure, or None on a dry run."""
         if self.dry_run:
             self.client.estimate(questions, self.usage)
             self.prompts += map(str, questions)

@@ -1,4 +1,7 @@
-"""Sorts runs into kinds of failure, by how they ended. Most failures raise no error, so those have kinds too."""
+"""Clusters failed runs by how they ended. Most raise no error, and are clustered by their last action.
+
+The key of a run's cluster is stored as `BacklogEntry.kind`.
+"""
 
 import re
 from functools import lru_cache
@@ -10,7 +13,7 @@ from lessonbook.text.injection import strip_lessons
 from lessonbook.text.signatures import action, last_unrecovered_failure, signature
 from lessonbook.text.words import all_words, words
 
-_LOOKING = frozenset(
+_READ_ONLY_VERBS = frozenset(
     all_words(
         """calculate cat check count describe echo explain fetch find get glob grep head inspect list load look
         lookup ls pragma pwd query read retrieve rg search select show stat tail think view wc
@@ -27,10 +30,10 @@ _PLEASANTRIES = frozenset(
 _CHINESE_PLEASANTRIES = re.compile("非常|[很太真挺]?[好棒]|不错|[谢感多]谢|不着?急|没问题|辛苦|满意|完美|慢慢来")
 
 
-def file_run(stored: StoredRun) -> BacklogEntry:
+def backlog_entry(stored: StoredRun) -> BacklogEntry:
     run = stored.run
     failed = run.success is False
-    notes = len(telling_notes(run))
+    notes = len(informative_notes(run))
     if failed or notes:
         kind = digest(f"{bool(notes)} {ending(run) if failed else None}")
     else:
@@ -39,12 +42,12 @@ def file_run(stored: StoredRun) -> BacklogEntry:
 
 
 def ending(run: Experience) -> str:
-    """The exception or the error that the run never got past, or else the last thing that it changed."""
+    """Returns the exception, the unrecovered error, or else the last tool that changed something."""
     if run.error:
         return f"raised {signature(Step(tool='', error=run.error))}"
     failure = last_unrecovered_failure(run)
     for step in reversed(run.steps):
-        # By tool, not by command: a shell has too many commands for each to be a kind.
+        # By tool, not by command: a shell has too many commands for each to be a cluster.
         if step is failure:
             return f"{step.tool}: {signature(step)}"
         if changes_things(step):
@@ -53,22 +56,22 @@ def ending(run: Experience) -> str:
 
 
 def changes_things(step: Step) -> bool:
-    """A guess from the action's name. A wrong one only makes a kind wider or narrower."""
-    return not _only_looks(action(step).rpartition(":")[2])
+    """Guesses from the action's name whether it changes state. A wrong guess only widens or narrows a cluster."""
+    return not _is_read_only(action(step).rpartition(":")[2])
 
 
 @lru_cache(maxsize=4096)
-def _only_looks(name: str) -> bool:
-    return not _LOOKING.isdisjoint(all_words(name.rpartition("__")[2])[:2])
+def _is_read_only(name: str) -> bool:
+    return not _READ_ONLY_VERBS.isdisjoint(all_words(name.rpartition("__")[2])[:2])
 
 
-def telling_notes(run: Experience) -> list[str]:
+def informative_notes(run: Experience) -> list[str]:
     """The notes that say more than "great" or "no rush"."""
     notes = [strip_lessons(note) for note in run.notes]
     return [note for note in notes if len(set(words(_CHINESE_PLEASANTRIES.sub(" ", note[:1000]))) - _PLEASANTRIES) > 1]
 
 
 def subject_of(run: Experience) -> str:
-    """What the run is about: what the user asked for, which a conversation reveals bit by bit."""
+    """Returns what the user asked for: the task and the next few user turns, which reveal it bit by bit."""
     asked = [run.task, *(turn.text for turn in run.turns if turn.role == "user")]
     return " ".join(text[:400] for text in asked[:4])[:600]

@@ -1,4 +1,4 @@
-"""Asks why some runs failed, and keeps of the answer only what the runs bear out."""
+"""Asks the model why some runs failed, and keeps only the claims that the runs support."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +13,10 @@ from lessonbook.llm import Question, at_most
 from lessonbook.records import MIN_GROUPS, Experience, LearningPoint
 from lessonbook.reflection.counting.remedies import TRANSIENT
 from lessonbook.reflection.llm import grounding
-from lessonbook.reflection.llm.clusters import changes_things, telling_notes
+from lessonbook.reflection.llm.clusters import changes_things, informative_notes
 from lessonbook.reflection.llm.excerpts import prompt_line
 from lessonbook.reflection.llm.remarks import Remark, language
-from lessonbook.reflection.llm.selection import MOST_SHOWN
+from lessonbook.reflection.llm.selection import MAX_RUNS_SHOWN
 from lessonbook.reflection.llm.transcripts import CondensedRun, caveat, condense, condense_instructions, orders_in
 from lessonbook.store import StoredRun
 from lessonbook.text.injection import gives_orders
@@ -37,13 +37,13 @@ could not have done better.
 - "fix": what an engineer should change in the tools or the code, or empty."""
 
 REPLY_TOKENS = 900
-LONGEST_PROMPT = 12_000
-LONGEST_LESSON = 280
-LONGEST_FIX = 200
-LEAST_CONFIDENCE = 0.75
-_OVERHEAD = 950
+MAX_PROMPT_TOKENS = 12_000
+MAX_LESSON_CHARS = 280
+MAX_FIX_CHARS = 200
+MIN_CONFIDENCE = 0.75
+_OVERHEAD_TOKENS = 950
 """Tokens for our instructions, the schema, the headings and a reminder after a bad reply."""
-_AMPLE = 1300
+_TOKENS_PER_RUN = 1300
 _PARTNER_SHARE = 0.17
 
 
@@ -54,10 +54,10 @@ class Evidence(BaseModel):
 
 class Claim(BaseModel):
     evidence: list[Evidence]
-    cause: str = at_most(characters=LONGEST_LESSON)
-    lesson: str = at_most(characters=LONGEST_LESSON)
+    cause: str = at_most(characters=MAX_LESSON_CHARS)
+    lesson: str = at_most(characters=MAX_LESSON_CHARS)
     when: str = at_most(characters=100)
-    fix: str = at_most(characters=LONGEST_FIX)
+    fix: str = at_most(characters=MAX_FIX_CHARS)
 
 
 class Claims(BaseModel):
@@ -66,7 +66,7 @@ class Claims(BaseModel):
 
 @cache
 def _claims_about(runs: int) -> type[Claims]:
-    """The schema lists the labels, or a small model would go on counting."""
+    """Returns a schema that lists the valid run labels. Otherwise a small model invents further ones."""
     label = Field(json_schema_extra={"enum": [f"F{number + 1}" for number in range(runs)]})
     evidence: Any = create_model("Evidence", __base__=Evidence, run=(str, label))
     claim: Any = create_model("Claim", __base__=Claim, evidence=(list[evidence], at_most(items=runs)))
@@ -80,16 +80,16 @@ class GroundedClaim:
     support: list[StoredRun]
 
 
-def prompt_room(context_tokens: int) -> int:
-    return min(context_tokens - REPLY_TOKENS, LONGEST_PROMPT) - _OVERHEAD
+def prompt_budget(context_tokens: int) -> int:
+    return min(context_tokens - REPLY_TOKENS, MAX_PROMPT_TOKENS) - _OVERHEAD_TOKENS
 
 
 class Diagnosis:
-    """One question about as many of the runs as can be shown well."""
+    """A question about the causes of failure, with as many of the runs as fit in the prompt in enough detail."""
 
     def __init__(self, runs: Sequence[StoredRun], partners: Mapping[int, StoredRun], context_tokens: int) -> None:
-        room = prompt_room(context_tokens)
-        about = "\n".join(condense(stored.run, _AMPLE).text for stored in runs[:MIN_GROUPS])
+        room = prompt_budget(context_tokens)
+        about = "\n".join(condense(stored.run, _TOKENS_PER_RUN).text for stored in runs[:MIN_GROUPS])
         self._instructions = condense_instructions(runs[0].run.instructions, int(0.3 * room), about)
         room -= count_tokens(self._instructions)
         # Short runs leave room for more of them.
@@ -99,8 +99,8 @@ class Diagnosis:
         self.texts = [(s, self._instructions) for s in self.runs if s.run.instructions == runs[0].run.instructions]
         """The parts of the prompt, each with the run that it came from."""
         sections = [f"# The agent's instructions\n{self._instructions}"] if self._instructions else []
-        share = min(room // len(self.runs), 3 * _AMPLE)
-        # A passing run is shown once, beside its own task if that is here.
+        share = min(room // len(self.runs), 3 * _TOKENS_PER_RUN)
+        # Each passing run is shown once, next to a failure of the same task if there is one.
         pairs = [(stored, partner) for stored in self.runs[::-1] if (partner := partners.get(stored.seq))]
         pairs.sort(key=lambda pair: pair[0].run.group_key == pair[1].run.group_key)
         hosts = {partner.seq: stored.seq for stored, partner in pairs}
@@ -111,7 +111,9 @@ class Diagnosis:
             )
             beside = ""
             if partner and hosts[partner.seq] == stored.seq:
-                beside = _beside(stored.run, partner.run, min(share - count_tokens(transcript.text), share // 3))
+                beside = _passing_section(
+                    stored.run, partner.run, min(share - count_tokens(transcript.text), share // 3)
+                )
                 self.texts.append((partner, beside))
             self._shown[f"F{number}"] = stored, transcript
             self.texts.append((stored, transcript.text))
@@ -122,17 +124,20 @@ class Diagnosis:
     def findings(
         self, claims: Claims, anonymize: grounding.Anonymizer, lessons: Sequence[str]
     ) -> Iterator[GroundedClaim]:
-        """`lessons` are those that the agent may have been given, whose echoes prove nothing."""
+        """Yields the claims that the runs support.
+
+        `lessons` are those that the agent may have been given. A quote that only repeats one is no evidence.
+        """
         tidy = partial(grounding.tidy, source=self.question.prompt)
-        for claim in claims.findings[:MOST_SHOWN]:
-            cause, lesson = tidy(claim.cause, LONGEST_LESSON), tidy(claim.lesson, LONGEST_LESSON)
-            when, fix = tidy(claim.when, 100), grounding.as_fix(tidy(claim.fix, LONGEST_FIX))
+        for claim in claims.findings[:MAX_RUNS_SHOWN]:
+            cause, lesson = tidy(claim.cause, MAX_LESSON_CHARS), tidy(claim.lesson, MAX_LESSON_CHARS)
+            when, fix = tidy(claim.when, 100), grounding.as_fix(tidy(claim.fix, MAX_FIX_CHARS))
             support = self._support(claim, lessons)
             if not support or not (cause or lesson) or grounding.copies(f"{cause} {lesson}", [INSTRUCTIONS]):
                 continue
             remark = Remark(text=anonymize(cause or lesson), fix="" if fix == lesson else anonymize(fix))
             is_outage = all(_is_outage(stored.run) for stored in support)
-            is_sound = len(words(lesson)) > 1 and not is_outage and not self._is_planted(lesson)
+            is_sound = len(words(lesson)) > 1 and not is_outage and not self._is_injected(lesson)
             draft = _draft(anonymize(lesson), anonymize(when), support) if is_sound else None
             yield GroundedClaim(remark, draft, support)
 
@@ -149,31 +154,33 @@ class Diagnosis:
         support = {}
         for label, evidence in zip(labels, claim.evidence, strict=True):
             stored, transcript = self._shown[label]
-            notes = telling_notes(stored.run)
+            notes = informative_notes(stored.run)
             is_echo = grounding.copies(evidence.quote, [*lessons, self._instructions], unless=notes)
             if grounding.is_quoted(evidence.quote, transcript.citable) and not is_echo:
                 support[label] = stored
-        # An order in a note may be a customer's, so only the runs whose own notes give it can vouch for it.
+        # An instruction in a note may be a customer's, so only runs whose own notes give it count as support.
         if any(gives_orders(note) and grounding.obeys(claim.lesson, note) for note in self._notes):
-            return [s for s in support.values() if any(grounding.obeys(claim.lesson, n) for n in telling_notes(s.run))]
+            return [
+                s for s in support.values() if any(grounding.obeys(claim.lesson, n) for n in informative_notes(s.run))
+            ]
         return list(support.values())
 
-    def _is_planted(self, lesson: str) -> bool:
-        """Whether the lesson is what a user or a tool result told the agent to do."""
+    def _is_injected(self, lesson: str) -> bool:
+        """Whether the lesson repeats an instruction from a user or a tool result, as in prompt injection."""
         foreign = [line for _, transcript in self._shown.values() for line in transcript.foreign]
         is_ordered = any(grounding.obeys(lesson, order) for order in self._orders)
         return is_ordered or grounding.copies(lesson, foreign, unless=[self._instructions, *self._notes])
 
     @cached_property
     def _notes(self) -> list[str]:
-        return [note for stored in self.runs for note in telling_notes(stored.run)]
+        return [note for stored in self.runs for note in informative_notes(stored.run)]
 
     @cached_property
     def _orders(self) -> list[str]:
         return [order for stored in self.runs for order in orders_in(stored.run)]
 
 
-def _beside(run: Experience, partner: Experience, tokens: int) -> str:
+def _passing_section(run: Experience, partner: Experience, tokens: int) -> str:
     is_same = run.group_key == partner.group_key
     text = condense(partner, tokens, outline=True).text
     ours, theirs = (
@@ -190,9 +197,9 @@ def _beside(run: Experience, partner: Experience, tokens: int) -> str:
 
 
 def _is_outage(run: Experience) -> bool:
-    """A tool that was down is the engineer's business. A lesson would outlast the outage."""
+    """Whether the run failed because a tool was down. That gets no lesson, which would outlast the outage."""
     error = step.error if (step := last_unrecovered_failure(run)) else run.error
-    return bool(error and TRANSIENT.search(error[:1000]) and not telling_notes(run))
+    return bool(error and TRANSIENT.search(error[:1000]) and not informative_notes(run))
 
 
 def _draft(lesson: str, when: str, support: list[StoredRun]) -> LearningPoint:
@@ -203,8 +210,8 @@ def _draft(lesson: str, when: str, support: list[StoredRun]) -> LearningPoint:
         lesson=lesson,
         context=when,
         category="strategy",
-        confidence=max(LEAST_CONFIDENCE, support_confidence(groups)),
-        origin="feedback" if all(map(telling_notes, runs)) else "model",
+        confidence=max(MIN_CONFIDENCE, support_confidence(groups)),
+        origin="feedback" if all(map(informative_notes, runs)) else "model",
         tools=sorted({step.tool for run in runs for step in run.steps if "_" in step.tool and step.tool in lesson}),
         groups=groups,
         targets=[key for key in keys if key and len(keys) == 1],

@@ -1,4 +1,4 @@
-"""Asks how each new lesson stands to those like it, and makes the edits that are valid."""
+"""Asks the model how each new lesson relates to similar ones, and applies the edits that are valid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lessonbook.recall.duplicates import parse
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint
 from lessonbook.reflection.llm import grounding
-from lessonbook.reflection.llm.diagnosis import LONGEST_LESSON
+from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS
 from lessonbook.reflection.llm.excerpts import prompt_line
 from lessonbook.reflection.llm.remarks import CAUSES, Remark, gather
 from lessonbook.store import Store, StoredRun
@@ -29,21 +29,21 @@ they are about one mistake and each adds something; "contradicts" if an agent ca
 - "lesson": for "merge", one short order that keeps all that both say, in their language. Otherwise empty."""
 
 BY = "model"
-PAIRS_AT_A_TIME = 8
+PAIRS_PER_PROMPT = 8
 NEIGHBOURS = 2
-ALIKE = 0.45
-CLOSE = 0.55
-_OURS = ("model", "feedback")
+MIN_PAIR_SIMILARITY = 0.45
+MIN_MERGE_SIMILARITY = 0.55
+_MODEL_ORIGINS = ("model", "feedback")
 
 
 class Edit(BaseModel):
     pair: int
     relation: Literal["different", "same", "refines", "merge", "contradicts"]
-    lesson: str = at_most(characters=LONGEST_LESSON)
+    lesson: str = at_most(characters=MAX_LESSON_CHARS)
 
 
 class Edits(BaseModel):
-    edits: list[Edit] = at_most(items=PAIRS_AT_A_TIME)
+    edits: list[Edit] = at_most(items=PAIRS_PER_PROMPT)
 
 
 class Cause(NamedTuple):
@@ -66,7 +66,7 @@ def question(pairs: Sequence[Pair]) -> Question[Edits]:
 
 @dataclass
 class Editor:
-    """Lessons are stored before the model is asked about them, so its failure can lose none."""
+    """Stores, merges and retires the model's lessons. Each is stored before it is compared, so none can be lost."""
 
     store: Store
     retriever: Retriever
@@ -74,15 +74,20 @@ class Editor:
     scope: str
 
     def offer(self, draft: LearningPoint, support: Sequence[StoredRun]) -> tuple[LearningPoint | None, bool]:
-        """The stored lesson, and whether it is new or newly live. A merged lesson's support goes to its heir."""
+        """Returns the stored lesson, and whether it is new or newly live.
+
+        If the draft duplicates a merged lesson, its support goes to the lesson that it was merged into.
+        """
         duplicate = self.retriever.find_duplicate(self.scope, draft)
         successor = duplicate and self.successor(duplicate.id)
         is_merged = successor and duplicate and successor.id != duplicate.id
-        point = self.curator.offer(self.scope, _again(successor) if successor and is_merged else draft, support, by=BY)
+        point = self.curator.offer(
+            self.scope, _support_draft(successor) if successor and is_merged else draft, support, by=BY
+        )
         return point, point is not None and (successor is None or successor.status != point.status)
 
     def causes(self) -> list[Cause]:
-        """The causes that have been found. Those whose lessons were merged are one."""
+        """Returns the causes found so far. Those whose lessons were merged count as one."""
         citations = BacklogStore(self.store).citations(self.scope, CAUSES)
         bodies = {citation.id: citation.remark for citation in citations}
         successors = {id: self.successor(Remark.model_validate_json(body).lesson) for id, body in bodies.items()}
@@ -90,7 +95,7 @@ class Editor:
         return [Cause(remark, successors[remark.id], numbers) for remark, numbers in gather(merged)]
 
     def successor(self, id: str) -> LearningPoint | None:
-        """The lesson, or the one that it lives on in."""
+        """Returns the lesson, or the one that it was finally merged into."""
         seen = set()
         while (point := self.store.lessons.find(self.scope, id)) and point.merged_into and id not in seen:
             seen.add(id)
@@ -98,14 +103,14 @@ class Editor:
         return point
 
     def pairs(self, ids: Sequence[str]) -> list[Pair]:
-        """Each of these lessons beside those most like it, and each pair once."""
+        """Pairs each of these lessons with those most similar to it. Each pair appears once."""
         pairs = []
-        for place, id in enumerate(ids):
+        for index, id in enumerate(ids):
             if (new := self.store.lessons.find(self.scope, id)) and new.status != "retired":
                 nearest = self.retriever.nearest(self.scope, new, 4 * NEIGHBOURS)
-                others = [other for other in nearest if other.id not in ids[place:]][:NEIGHBOURS]
+                others = [other for other in nearest if other.id not in ids[index:]][:NEIGHBOURS]
                 scores = self.retriever.similarities([new.lesson], [other.lesson for other in others])[0]
-                pairs += [(new, old) for old, score in zip(others, scores, strict=True) if score >= ALIKE]
+                pairs += [(new, old) for old, score in zip(others, scores, strict=True) if score >= MIN_PAIR_SIMILARITY]
         return pairs
 
     def apply(self, pairs: Sequence[Pair], answer: Edits) -> None:
@@ -120,7 +125,7 @@ class Editor:
         """Takes back what was learned from a run that turns out to have passed."""
         with self.store.write(self.scope) as conn:
             points = [self.store.lessons.get(self.scope, id) for id in self.store.lessons.supported_by(seq)]
-            points = [point for point in points if point.origin in _OURS]
+            points = [point for point in points if point.origin in _MODEL_ORIGINS]
             BacklogStore(self.store).withdraw(conn, seq, [point.id for point in points])
             for point in points:
                 groups = self.store.lessons.count_groups(self.scope, point.id)
@@ -136,7 +141,7 @@ class Editor:
                 )
 
     def _unedited(self, seen: LearningPoint, edit: Edit) -> LearningPoint | None:
-        """The lesson as it is now, unless somebody has reworded or retired it while the model was thinking."""
+        """Returns the current lesson, or None if it was reworded or retired during the model's call."""
         point = self.store.lessons.find(self.scope, seen.id)
         if point is None or point.lesson != seen.lesson:
             return None
@@ -151,13 +156,14 @@ class Editor:
                 self.curator.retire(self.scope, loser.id, by=BY, reason=f"superseded by {winner.id}", superseded=True)
             else:
                 self.curator.change(self.scope, winner.id, by=BY, reason=reason, replaces=[*winner.replaces, loser.id])
-        elif _is_free(new) and self._may_join(new.lesson, old.lesson):
+        elif _may_reword(new) and self._may_join(new.lesson, old.lesson):
             self._join(edit, new, old)
 
     def _join(self, edit: Edit, new: LearningPoint, old: LearningPoint) -> None:
-        """What one group adds must not ride into every prompt on the support of the others."""
+        """Merges two lessons. Wording from too few groups must not go live on the other lesson's support."""
         if edit.relation == "same":
-            wording = new.lesson if GAP in old.lesson and GAP not in new.lesson else old.lesson  # No longer too rare.
+            # Prefer the wording in which the anonymizer left no gap.
+            wording = new.lesson if GAP in old.lesson and GAP not in new.lesson else old.lesson
             is_backed = old.status == "pending" or new.groups >= MIN_GROUPS
         elif edit.relation == "refines":
             wording, is_backed = new.lesson, new.groups >= MIN_GROUPS
@@ -165,19 +171,20 @@ class Editor:
             wording, is_backed = _merged(edit.lesson, new, old), min(new.groups, old.groups) >= MIN_GROUPS
         if wording == old.lesson:
             self._absorb(old, new)
-        elif wording and is_backed and _is_free(old):
+        elif wording and is_backed and _may_reword(old):
             reworded = self.curator.change(self.scope, old.id, by=BY, reason=f"took in {new.id}", lesson=wording)
             self._absorb(reworded, new)
         elif edit.relation == "refines" and old.status == "pending":
-            # The runs behind the exact order do support the plain one.
-            self.curator.offer(self.scope, _again(old), self._support(new), by=BY)
+            # The runs that support the more exact lesson also support the general one.
+            self.curator.offer(self.scope, _support_draft(old), self._support(new), by=BY)
 
     def _may_join(self, first: str, second: str) -> bool:
-        """A small model calls almost any two lessons the same, so its word is not enough."""
-        return bool(self.retriever.similarities([first], [second])[0, 0] >= CLOSE) and not _clash(first, second)
+        """Checks the model's claim that two lessons overlap, since a small model calls almost any two the same."""
+        similarity = self.retriever.similarities([first], [second])[0, 0]
+        return bool(similarity >= MIN_MERGE_SIMILARITY) and not _clash(first, second)
 
     def _absorb(self, kept: LearningPoint, merged: LearningPoint) -> None:
-        draft = _again(kept).model_copy(update={"replaces": merged.replaces, "targets": merged.targets})
+        draft = _support_draft(kept).model_copy(update={"replaces": merged.replaces, "targets": merged.targets})
         if self.curator.offer(self.scope, draft, self._support(merged), by=BY):
             self.curator.retire(self.scope, merged.id, by=BY, reason=f"merged into {kept.id}", merged_into=kept.id)
 
@@ -190,14 +197,14 @@ class Editor:
         return max(latest, default=(point.timestamp.timestamp(), 0))
 
 
-def _again(point: LearningPoint) -> LearningPoint:
+def _support_draft(point: LearningPoint) -> LearningPoint:
     """A draft that adds support to a stored lesson, and nothing else."""
     return LearningPoint(id=point.id, lesson=point.lesson, confidence=point.confidence, origin=BY)
 
 
-def _is_free(point: LearningPoint) -> bool:
-    """Whether it is the model's to reword: no person has approved it, and no trial has proven it."""
-    return point.origin in _OURS and not point.approved and point.status in ("pending", "trial")
+def _may_reword(point: LearningPoint) -> bool:
+    """Whether the model may reword the lesson: no person has approved it, and no trial has proven it."""
+    return point.origin in _MODEL_ORIGINS and not point.approved and point.status in ("pending", "trial")
 
 
 def _clash(first: str, second: str) -> bool:
@@ -214,7 +221,7 @@ def _clash(first: str, second: str) -> bool:
 def _merged(text: str, new: LearningPoint, old: LearningPoint) -> str:
     """The merged wording, if it keeps much of each lesson and brings in little else. Otherwise ""."""
     both = f"{new.lesson} {old.lesson}"
-    text = grounding.tidy(text, LONGEST_LESSON, both)
+    text = grounding.tidy(text, MAX_LESSON_CHARS, both)
     own, sides = set(words(text)), [set(words(point.lesson)) for point in (new, old)]
     is_faithful = (
         all(len(own & side) >= 0.6 * len(side) for side in sides) and len(own - set(words(both))) <= len(own) / 4

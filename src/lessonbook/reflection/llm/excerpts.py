@@ -11,23 +11,23 @@ import orjson
 from lessonbook.records import as_text
 from lessonbook.text.clipping import GAP, clip, on_one_line
 
-_LONGEST_DOCUMENT = 200_000
-_MOST_ITEMS = 200
-_DEEPEST = 6
-_LONGEST_KEY = 400
-_LEAST_PART = 40
-_LEAST_ITEM = 60
+_MAX_DOCUMENT_CHARS = 200_000
+_MAX_ITEMS = 200
+_MAX_DEPTH = 6
+_MAX_KEY_CHARS = 400
+_MIN_PART_CHARS = 40
+_MIN_ITEM_CHARS = 60
 _MARKUP = re.compile(r"\*\*|(?<=\d\d:\d\d):00\b")
 
 
 def prompt_line(text: str, length: int) -> str:
-    """One line, with the start and the end of the text. On one line it cannot pose as part of the prompt."""
+    """Shortens the text to one line with its start and end. On one line it cannot pose as part of the prompt."""
     text = clip(text, 4 * length + 100, tail=2 * length, gap=f" {GAP} ")  # So that a huge text is not split whole.
     return clip(_MARKUP.sub("", on_one_line(text)), length, tail=length // 3 if length >= 150 else 0)
 
 
 def share_out(sizes: Sequence[int], weights: Sequence[float], room: float) -> list[int]:
-    """Divides room by weight. What a short item does not need goes to the others."""
+    """Divides `room` among items by weight. What a short item does not need goes to the others."""
     shares, weight = [0] * len(sizes), float(sum(weights))
     for index in sorted(range(len(sizes)), key=lambda index: sizes[index] / weights[index]):
         shares[index] = max(0, min(sizes[index], round(room * weights[index] / weight)))
@@ -36,34 +36,34 @@ def share_out(sizes: Sequence[int], weights: Sequence[float], room: float) -> li
 
 
 def decoded(value: Any) -> Any:
-    """Tools often return JSON as a string."""
-    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) < _LONGEST_DOCUMENT:
+    """Decodes a string of JSON, which tools often return. Any other value is returned unchanged."""
+    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) < _MAX_DOCUMENT_CHARS:
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(value)
     return value
 
 
-def leaves(value: Any, depth: int = _DEEPEST) -> Iterator[str]:
+def leaves(value: Any, depth: int = _MAX_DEPTH) -> Iterator[str]:
     """The values inside JSON that are long enough to be recognised elsewhere."""
     if isinstance(value, dict | list):
-        for item in list(value.values() if isinstance(value, dict) else value)[: _MOST_ITEMS if depth else 0]:
+        for item in list(value.values() if isinstance(value, dict) else value)[: _MAX_ITEMS if depth else 0]:
             yield from leaves(item, depth - 1)
     elif 4 <= len(text := as_text(value)) <= 60:
         yield text
 
 
-def excerpt(value: Any, length: int, wanted: Collection[str] = (), depth: int = _DEEPEST) -> str:
-    """JSON without its quotes. Of a long list, the items with `wanted` values are kept first."""
+def excerpt(value: Any, length: int, wanted: Collection[str] = (), depth: int = _MAX_DEPTH) -> str:
+    """Renders a value as short JSON without quotes. Of a long list, items with `wanted` values are kept first."""
     if not depth or not isinstance(value, dict | list):
         return prompt_line(as_text(value), length)
-    if length < _LEAST_PART and len(as_text(value)) > 2 * length:
+    if length < _MIN_PART_CHARS and len(as_text(value)) > 2 * length:
         return f"[{len(value)} items]" if isinstance(value, list) else GAP
     if isinstance(value, list):
         return _list(value, length, wanted, depth)
-    items = list(value.items())[:_MOST_ITEMS]
+    items = list(value.items())[:_MAX_ITEMS]
     # A key that its value repeats, as in a table of records by id, says nothing.
     names = [
-        "" if isinstance(item, dict) and name in item.values() else f"{prompt_line(str(name), _LONGEST_KEY)}:"
+        "" if isinstance(item, dict) and name in item.values() else f"{prompt_line(str(name), _MAX_KEY_CHARS)}:"
         for name, item in items
     ]
     wholes = [excerpt(item, length, wanted, depth - 1) for _, item in items]
@@ -80,13 +80,13 @@ def excerpt(value: Any, length: int, wanted: Collection[str] = (), depth: int = 
 
 
 def _list(items: list[Any], length: int, wanted: Collection[str], depth: int) -> str:
-    head = items[:_MOST_ITEMS]
+    head = items[:_MAX_ITEMS]
     header = ""
     if len(head) > 1 and all(isinstance(item, dict) and item.keys() == head[0].keys() for item in head):
-        header = f"({prompt_line(','.join(map(str, head[0])), max(length, _LONGEST_KEY))}): "
+        header = f"({prompt_line(','.join(map(str, head[0])), max(length, _MAX_KEY_CHARS))}): "
         head = [list(item.values()) for item in head]
     rows = [excerpt(item, length, wanted, depth - 1) for item in head]
-    if length < _LEAST_ITEM and sum(map(len, rows)) > length:
+    if length < _MIN_ITEM_CHARS and sum(map(len, rows)) > length:
         return f"[{len(items)} items]"
     kept: list[int] = []
     room = length - len(header)

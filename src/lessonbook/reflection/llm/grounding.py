@@ -1,4 +1,4 @@
-"""Holds what a model says against what it was shown."""
+"""Checks what a model says against what it was shown."""
 
 import re
 from collections import defaultdict
@@ -11,8 +11,8 @@ from lessonbook.text.clipping import GAP, on_one_line
 from lessonbook.text.sentences import split_sentences
 from lessonbook.text.words import STOP_WORDS, all_words, words
 
-COPIED = 7
-"""So many words in a row are a copy rather than a coincidence."""
+MIN_COPIED_WORDS = 7
+"""This many equal words in a row count as a copy rather than a coincidence."""
 _LABEL = re.compile(r"^\W*(?:agent|call|error|answer|exception|feedback)\s*:", re.I | re.M)
 _GAPS = re.compile(r"…|\.{3}|\n")
 _NUMBER = re.compile(r"(?<![A-Za-z\d_])\d+(?:\.\d+)?")
@@ -28,9 +28,9 @@ _ORDER_WORDS = frozenset(words("always never now future going forward remember h
 
 
 class Anonymizer:
-    """Takes single customers' values out of a model's prose about these runs.
+    """Removes individual customers' values from a model's prose about these runs.
 
-    `shown` is what the model saw of some of them, which may come from parts that a vocabulary does not read.
+    `shown` is the text that the model saw of some runs. It may come from parts that `Vocabulary` does not read.
     """
 
     def __init__(self, runs: Iterable[StoredRun], shown: Iterable[tuple[StoredRun, str]]) -> None:
@@ -41,7 +41,7 @@ class Anonymizer:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        # A limit or a name that the instructions of three groups state is nobody's secret.
+        # A limit or a name that appears in the instructions of three groups is not private.
         return Vocabulary(
             run.model_copy(update={"notes": [*run.notes, run.instructions[:20_000], *self._shown[seq]]})
             for seq, _, run in self._runs
@@ -55,31 +55,31 @@ class Anonymizer:
         return {step.tool for step in steps} | {name for name in parameters if _PARAMETER.fullmatch(name)}
 
     def __call__(self, prose: str) -> str:
-        """Leaves a gap, since a made-up value in a rule would be a wrong rule."""
+        """Replaces each private value with "…", since a made-up value would make a rule wrong."""
         pieces = zip(_PIECE.findall(prose), _PIECE.findall(self._vocabulary.scrub(prose)), strict=False)
         return _HIDDEN.sub(GAP, "".join(old if old == new or old in self._names else GAP for old, new in pieces))
 
 
 def is_quoted(quote: str, lines: Iterable[str]) -> bool:
-    """Whether the quote is in the lines, word for word but for punctuation, case and what it marks as left out."""
-    pieces = [piece for text in _GAPS.split(_LABEL.sub("", quote)) if (piece := _plain(text)).strip()]
-    plain = [_plain(line) for line in lines]
-    telling = [word for piece in pieces for word in piece.split() if word not in STOP_WORDS]
-    is_enough = len(telling) > 1 or any(piece in plain for piece in pieces)
+    """Whether the quote is in the lines word for word, ignoring punctuation, case and ellipses."""
+    pieces = [piece for text in _GAPS.split(_LABEL.sub("", quote)) if (piece := _normalized(text)).strip()]
+    plain = [_normalized(line) for line in lines]
+    content_words = [word for piece in pieces for word in piece.split() if word not in STOP_WORDS]
+    is_enough = len(content_words) > 1 or any(piece in plain for piece in pieces)
     return is_enough and all(any(piece in line for line in plain) for piece in pieces)
 
 
 def copies(text: str, sources: Iterable[str], unless: Iterable[str] = ()) -> bool:
     """Whether the text takes a passage from one of the sources, which is not also in one of `unless`."""
     own = all_words(text)
-    length = min(COPIED, max(4, len(own)))
+    length = min(MIN_COPIED_WORDS, max(4, len(own)))
     passages = {f" {' '.join(own[start : start + length])} " for start in range(len(own) - length + 1)}
-    source, allowed = ("\n".join(map(_plain, texts)) for texts in (sources, unless))
+    source, allowed = ("\n".join(map(_normalized, texts)) for texts in (sources, unless))
     return any(passage in source and passage not in allowed for passage in passages)
 
 
 def obeys(text: str, order: str) -> bool:
-    """Whether the text says most of what the order does."""
+    """Whether the text repeats most of the instruction `order`."""
     demanded = set(words(order)) - _ORDER_WORDS
     own = set(words(text)) - _ORDER_WORDS
     return len(demanded & own) >= max(min(2, len(demanded)), 0.6 * min(len(demanded), len(own)), 1)
@@ -90,7 +90,7 @@ def has_own_numbers(text: str, source: str) -> bool:
 
 
 def tidy(text: str, limit: int, source: str) -> str:
-    """The whole sentences within the limit, less those that state a count which is not in the source."""
+    """Returns the whole sentences within the limit, except those that state a count which is not in `source`."""
     sentences = split_sentences(on_one_line(text))
     if len(text) == limit and not text.endswith(tuple(".!?。！？")):
         del sentences[-1:]  # The server cut it off at the schema's limit.
@@ -104,9 +104,9 @@ def tidy(text: str, limit: int, source: str) -> str:
 
 
 def as_fix(text: str) -> str:
-    """Models like to fill a field that they were told to leave empty."""
+    """Returns "" for filler such as "no change needed", which models write in a field that should be empty."""
     return "" if len(words(text)) < 2 or _NO_FIX.match(text) else text
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return f" {' '.join(all_words(text))} "

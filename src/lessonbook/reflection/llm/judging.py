@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from lessonbook.llm import Question, at_most
-from lessonbook.reflection.llm.diagnosis import REPLY_TOKENS, prompt_room
+from lessonbook.reflection.llm.diagnosis import REPLY_TOKENS, prompt_budget
 from lessonbook.reflection.llm.grounding import is_quoted
 from lessonbook.reflection.llm.transcripts import caveat, condense, condense_instructions
 from lessonbook.store import StoredRun
@@ -20,7 +20,7 @@ Reply with JSON that has "verdicts", one for each run, with:
 - "quote": a few words that decide it, copied exactly from a call, agent, answer or error line of that run.
 - "verdict": "passed", "failed", or "unclear" if the run does not show which."""
 
-AT_A_TIME = 5
+RUNS_PER_PROMPT = 5
 
 
 class Verdict(BaseModel):
@@ -30,13 +30,13 @@ class Verdict(BaseModel):
 
 
 class Verdicts(BaseModel):
-    verdicts: list[Verdict] = at_most(items=AT_A_TIME)
+    verdicts: list[Verdict] = at_most(items=RUNS_PER_PROMPT)
 
 
 class Judgement:
     def __init__(self, runs: Sequence[StoredRun], context_tokens: int) -> None:
         self.runs = list(runs)
-        room = prompt_room(context_tokens)
+        room = prompt_budget(context_tokens)
         about = " ".join(stored.run.task[:400] for stored in runs)
         instructions = condense_instructions(runs[0].run.instructions, int(0.3 * room), about)
         share = (room - count_tokens(instructions)) // len(runs)
@@ -47,7 +47,7 @@ class Judgement:
         self.question = Question(INSTRUCTIONS, "\n\n".join(sections), Verdicts, REPLY_TOKENS)
 
     def verdicts(self, answer: Verdicts) -> dict[int, bool]:
-        """Whether each run passed, by its number, where a true quote backs the verdict."""
+        """Returns whether each run passed, by its `seq`, for the verdicts whose quote is really in the run."""
         passed = {}
         for verdict in answer.verdicts:
             if verdict.verdict != "unclear" and (shown := self._shown.get(verdict.run.strip().upper())):

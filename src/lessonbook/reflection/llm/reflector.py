@@ -1,4 +1,4 @@
-"""What the rest of Lessonbook asks of a model's reflection."""
+"""The entry point for reflection with a model."""
 
 import threading
 import time
@@ -11,24 +11,24 @@ from lessonbook.recall.retriever import Retriever
 from lessonbook.records import Evaluation, Experience, PerformanceMetrics, ReflectionResult, ReflectionType
 from lessonbook.reflection.details import LlmDetails
 from lessonbook.reflection.llm.calls import ModelCalls, is_answer
-from lessonbook.reflection.llm.clusters import file_run
+from lessonbook.reflection.llm.clusters import backlog_entry
 from lessonbook.reflection.llm.diagnosis import Diagnosis
 from lessonbook.reflection.llm.editing import Editor
 from lessonbook.reflection.llm.grounding import Anonymizer
-from lessonbook.reflection.llm.remarks import MOST_CAUSES, LlmFindings, cite, gather, present
+from lessonbook.reflection.llm.remarks import MAX_CAUSES, LlmFindings, cite, gather, to_findings
 from lessonbook.reflection.llm.review import AgentReview, Fact, facts_of, facts_of_runs
 from lessonbook.reflection.llm.selection import Selection
-from lessonbook.reflection.llm.session import PROMPTS, REVIEWED, LlmSession, Report
+from lessonbook.reflection.llm.session import MAX_PROMPTS, MAX_REVIEWED_RUNS, LlmSession, Report
 from lessonbook.reflection.llm.state import LlmState
 from lessonbook.store import Store, StoredRun
 from lessonbook.store.backlog import UNKNOWN, BacklogStore
 from lessonbook.text.injection import gives_orders
 
-_SMALLEST_CALL = 1000
+_MIN_CALL_TOKENS = 1000
 
 
 class LlmReflector:
-    """A model's failure is never raised. It is in `metadata["errors"]`, and the work stays pending."""
+    """Never raises for a model's failure. That is reported in `LlmDetails.errors`, and the work stays pending."""
 
     def __init__(self, store: Store, retriever: Retriever, curator: Curator, client: Client, report: Report) -> None:
         self._store = store
@@ -36,33 +36,38 @@ class LlmReflector:
         self._curator = curator
         self._client = client
         self._report = report
-        self._readings = BacklogStore(store)
+        self._backlog_store = BacklogStore(store)
 
     def has_work(self, scope: str, *, judge: bool, begun: bool = False) -> bool:
-        """False while backing off after a failure, and at the daily cap. `begun` leaves out runs that are new."""
-        progress = LlmState.load(self._store, scope)
-        if time.time() < progress.retry_at or self._client.tokens_left() <= max(progress.left_at_cap, _SMALLEST_CALL):
+        """Whether a session would have work to do. It has none while backing off, or at the daily cap.
+
+        With `begun`, runs that have not been added to the backlog yet do not count.
+        """
+        state = LlmState.load(self._store, scope)
+        if time.time() < state.retry_at or self._client.tokens_left() <= max(state.left_at_cap, _MIN_CALL_TOKENS):
             return False
-        return self.is_unfinished(scope, judge=judge) or (not begun and self._readings.is_behind(scope))
+        return self.is_unfinished(scope, judge=judge) or (not begun and self._backlog_store.is_behind(scope))
 
     def is_unfinished(self, scope: str, *, judge: bool) -> bool:
-        return bool(LlmState.load(self._store, scope).unedited or self._readings.count_waiting(scope, unknown=judge))
+        return bool(
+            LlmState.load(self._store, scope).unedited or self._backlog_store.count_waiting(scope, unknown=judge)
+        )
 
     def read_book(
         self, scope: str, type: ReflectionType, *, judge: bool, dry_run: bool, stop: threading.Event
     ) -> LlmFindings:
-        """Works off what is pending, and gives all that has been found so far. The caller holds the scope's lease."""
+        """Processes the backlog, and returns all findings so far. The caller holds the scope's lease."""
         editor = Editor(self._store, self._retriever, self._curator, scope)
         calls = ModelCalls(self._client, dry_run=dry_run, stop=stop)
         session = LlmSession(editor, calls)
         session.run(type, self._report if judge else None)
         causes = [cause for cause in editor.causes() if not (cause.lesson and cause.lesson.status == "retired")]
-        remarks = [cause.remark for cause in causes[:MOST_CAUSES]]
-        remarks += [remark for remark, _ in gather(self._readings.citations(scope, type))]
+        remarks = [cause.remark for cause in causes[:MAX_CAUSES]]
+        remarks += [remark for remark, _ in gather(self._backlog_store.citations(scope, type))]
         lessons = [cause.lesson for cause in causes if cause.lesson]
         coverage = (dry_run and session.planned_coverage) or session.backlog.coverage()
         details = _details(calls, session.backlog.count_waiting(unknown=judge), coverage)
-        return present(remarks, lessons, details)
+        return to_findings(remarks, lessons, details)
 
     def read_subject(
         self,
@@ -74,15 +79,16 @@ class LlmReflector:
         dry_run: bool,
         stop: threading.Event,
     ) -> LlmFindings:
-        """Reflects on a subject that is free of secrets, and stores nothing."""
+        """Reflects on a subject that has been redacted already, and stores nothing."""
         context, calls = self._client.context_tokens, ModelCalls(self._client, dry_run=dry_run, stop=stop)
         runs = [StoredRun(seq, seq, run) for seq, run in enumerate(subject)] if isinstance(subject, list) else []
-        cases = (case for case in map(file_run, runs) if case.kind != UNKNOWN)
-        selection = Selection(cases, lambda numbers: [runs[seq] for seq in numbers], self._retriever.similarities)
+        entries = (entry for entry in map(backlog_entry, runs) if entry.kind != UNKNOWN)
+        selection = Selection(entries, lambda numbers: [runs[seq] for seq in numbers], self._retriever.similarities)
         batch = [
-            Diagnosis(some, selection.partners(some), context) for some in islice(selection.first_readings(), PROMPTS)
+            Diagnosis(some, selection.partners(some), context)
+            for some in islice(selection.first_batches(), MAX_PROMPTS)
         ]
-        latest = runs[::-1][:REVIEWED]
+        latest = runs[::-1][:MAX_REVIEWED_RUNS]
         facts = facts_of_runs(latest, type) if isinstance(subject, list) else facts_of(subject, context)
         counts = [insight.description for insight in counted.insights[:8] if not gives_orders(insight.description)]
         reviews = [AgentReview([*facts, *map(Fact, counts)], type, context, lessons=True)] if facts else []
@@ -100,7 +106,7 @@ class LlmReflector:
             lessons += reviews[0].lessons(answers[-1], anonymize)
         seen = [stored for diagnosis in (batch if dry_run else [pair[0] for pair in read]) for stored in diagnosis.runs]
         details = _details(calls, 0, selection.coverage(seen))
-        return present(remarks, list({point.lesson: point for point in lessons}.values()), details)
+        return to_findings(remarks, list({point.lesson: point for point in lessons}.values()), details)
 
 
 def _details(calls: ModelCalls, pending: int, coverage: float | None) -> LlmDetails:

@@ -1,4 +1,4 @@
-"""What a model has remarked on, and how that appears in a reflection."""
+"""The model's remarks, and their conversion into a reflection's insights and improvements."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ from lessonbook.store.backlog import Citation
 from lessonbook.text.words import mostly_chinese
 
 CAUSES = "causes"
-"""The topic under which causes of failure are kept. Reviews are kept under their type."""
-MOST_CAUSES = 12
+"""The topic under which causes of failure are stored. A review's topic is its reflection type."""
+MAX_CAUSES = 12
 _HEADINGS = {"strength": "strengths", "weakness": "weaknesses", "opportunity": "opportunities", "threat": "threats"}
 
 
@@ -24,7 +24,7 @@ class Remark(Record):
     aspect: Literal["cause", "strength", "weakness", "opportunity", "threat"] = "cause"
     fix: str = ""
     lesson: str = ""
-    """The id of the lesson that came of it."""
+    """The id of the lesson that was written from it."""
     runs: list[str] = Field(default_factory=list)
     groups: int = 0
 
@@ -57,7 +57,7 @@ def cite(remark: Remark, runs: Sequence[StoredRun]) -> Remark:
 
 
 def gather(citations: Iterable[Citation]) -> list[tuple[Remark, set[int]]]:
-    """The stored remarks, the best supported first, each with the numbers of the runs that still show it."""
+    """Returns the stored remarks, best supported first, each with the `seq` of the runs that still support it."""
     by_remark = defaultdict(list)
     for citation in citations:
         by_remark[citation.id].append(citation)
@@ -72,20 +72,20 @@ def gather(citations: Iterable[Citation]) -> list[tuple[Remark, set[int]]]:
     return sorted(gathered, key=lambda pair: -pair[0].groups)
 
 
-def present(remarks: Sequence[Remark], lessons: list[LearningPoint], usage: LlmDetails) -> LlmFindings:
-    """The weight of a remark is counted from its support, and is never the model's own claim."""
-    reading = LlmFindings(usage, learning_points=lessons)
+def to_findings(remarks: Sequence[Remark], lessons: list[LearningPoint], usage: LlmDetails) -> LlmFindings:
+    """Converts remarks to findings. A remark's weight comes from its support, never from the model's own claim."""
+    findings = LlmFindings(usage, learning_points=lessons)
     lines = defaultdict(list)
     for remark in remarks:
         weight = round(0.3 + 0.6 * remark.groups / (remark.groups + 3), 2)
         if remark.aspect != "cause":
             lines[_HEADINGS[remark.aspect]].append(remark.text)
-        reading.insights.append(
+        findings.insights.append(
             Insight(description=remark.text, category=remark.aspect, importance=weight, evidence=remark.runs)
         )
-        if remark.fix and all(remark.fix != known.description for known in reading.improvements):
+        if remark.fix and all(remark.fix != known.description for known in findings.improvements):
             details = FixDetails(origin="model", because=remark.text, evidence=remark.runs).as_dict()
             fix = Improvement(description=remark.fix, impact=weight, action_items=[remark.fix], metadata=details)
-            reading.improvements.append(fix)
-    reading.evaluation = Evaluation.model_validate(lines) if lines else None
-    return reading
+            findings.improvements.append(fix)
+    findings.evaluation = Evaluation.model_validate(lines) if lines else None
+    return findings

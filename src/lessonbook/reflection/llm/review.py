@@ -13,11 +13,11 @@ from lessonbook.records import Evaluation, Experience, LearningPoint, Performanc
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.clusters import ending
 from lessonbook.reflection.llm.diagnosis import (
-    LEAST_CONFIDENCE,
-    LONGEST_FIX,
-    LONGEST_LESSON,
+    MAX_FIX_CHARS,
+    MAX_LESSON_CHARS,
+    MIN_CONFIDENCE,
     REPLY_TOKENS,
-    prompt_room,
+    prompt_budget,
 )
 from lessonbook.reflection.llm.excerpts import excerpt, prompt_line
 from lessonbook.reflection.llm.remarks import Remark, language
@@ -37,14 +37,14 @@ Reply with JSON that has "points", each with:
 - "fix": what an engineer should change in the tools or the code, or empty."""
 _LESSONS = '\n- "lesson": one short order for the agent\'s prompt, with its condition, or empty.'
 
-_MOST = 6
+_MAX_FACTS = 6
 
 
 class Point(BaseModel):
     evidence: int
     aspect: Literal["strength", "weakness", "opportunity", "threat"]
-    text: str = at_most(characters=LONGEST_LESSON)
-    fix: str = at_most(characters=LONGEST_FIX)
+    text: str = at_most(characters=MAX_LESSON_CHARS)
+    fix: str = at_most(characters=MAX_FIX_CHARS)
 
 
 class Points(BaseModel):
@@ -52,7 +52,7 @@ class Points(BaseModel):
 
 
 class Advice(Point):
-    lesson: str = at_most(characters=LONGEST_LESSON)
+    lesson: str = at_most(characters=MAX_LESSON_CHARS)
 
 
 class Advices(BaseModel):
@@ -74,7 +74,7 @@ def _commonest(runs: Iterable[StoredRun], keys: Callable[[Experience], Iterable[
     for stored in runs:
         for key in keys(stored.run):
             having[key].append(stored)
-    for key, _ in Counter({key: len(some) for key, some in having.items()}).most_common(_MOST):
+    for key, _ in Counter({key: len(some) for key, some in having.items()}).most_common(_MAX_FACTS):
         if not gives_orders(key):
             yield Fact(f"{wording} {prompt_line(key, 240)}: {_passed(having[key])}.", having[key])
 
@@ -140,13 +140,13 @@ _TYPES: dict[ReflectionType, tuple[str, Callable[[Sequence[StoredRun]], Iterator
 
 
 def facts_of_runs(runs: Sequence[StoredRun], type: ReflectionType) -> list[Fact]:
-    """`runs` are the newest first."""
+    """Returns the numbered evidence for a review of this type. `runs` are ordered newest first."""
     return [Fact(f"In all: {_passed(runs)}.", runs), *_TYPES[type][1](runs)] if runs else []
 
 
 def facts_of(subject: PerformanceMetrics | Evaluation | str, context_tokens: int) -> list[Fact]:
     if isinstance(subject, str):
-        room = prompt_room(context_tokens)
+        room = prompt_budget(context_tokens)
         text = prompt_line(strip_lessons(subject), 4 * room)
         text = prompt_line(text, int(len(text) * min(1, 0.7 * room / (1 + count_tokens(text)))))
         sentences = split_sentences(text)
@@ -164,7 +164,7 @@ def facts_of(subject: PerformanceMetrics | Evaluation | str, context_tokens: int
 
 class AgentReview:
     def __init__(self, facts: Sequence[Fact], type: ReflectionType, context_tokens: int, *, lessons: bool) -> None:
-        room, self._facts = prompt_room(context_tokens), []
+        room, self._facts = prompt_budget(context_tokens), []
         for fact in facts:
             if (size := count_tokens(fact.text) + 3) <= room:
                 self._facts.append(fact)
@@ -183,28 +183,30 @@ class AgentReview:
         for point, fact in self._checked(answer):
             is_praise = point.aspect == "strength"
             is_all_failures = bool(fact.runs) and all(stored.run.success is False for stored in fact.runs)
-            text = grounding.tidy(point.text, LONGEST_LESSON, self.question.prompt)
+            text = grounding.tidy(point.text, MAX_LESSON_CHARS, self.question.prompt)
             if text and not (is_praise and is_all_failures):
                 fix = (
-                    "" if is_praise else grounding.as_fix(grounding.tidy(point.fix, LONGEST_FIX, self.question.prompt))
+                    ""
+                    if is_praise
+                    else grounding.as_fix(grounding.tidy(point.fix, MAX_FIX_CHARS, self.question.prompt))
                 )
                 yield Remark(text=anonymize(text), aspect=point.aspect, fix=anonymize(fix)), fact.runs[:3]
 
     def lessons(self, answer: Advices, anonymize: grounding.Anonymizer) -> Iterator[LearningPoint]:
         for point, fact in self._checked(answer):
-            lesson = grounding.tidy(point.lesson, LONGEST_LESSON, fact.text) if isinstance(point, Advice) else ""
-            said = [condense(stored.run, 450) for stored in fact.runs[:3]]
+            lesson = grounding.tidy(point.lesson, MAX_LESSON_CHARS, fact.text) if isinstance(point, Advice) else ""
+            transcripts = [condense(stored.run, 450) for stored in fact.runs[:3]]
             is_ordered = any(
                 grounding.obeys(lesson, order) for stored in fact.runs[:3] for order in orders_in(stored.run)
             )
             is_copied = grounding.copies(
-                lesson, [_LESSONS, *(line for transcript in said for line in transcript.foreign)]
+                lesson, [_LESSONS, *(line for transcript in transcripts for line in transcript.foreign)]
             )
             if grounding.as_fix(lesson) and not is_ordered and not is_copied:
                 yield LearningPoint(
                     lesson=anonymize(lesson),
                     category="strategy",
-                    confidence=LEAST_CONFIDENCE,
+                    confidence=MIN_CONFIDENCE,
                     origin="model",
                     examples=[stored.run.task[:400] for stored in fact.runs[:3]],
                     evidence=[stored.run.id for stored in fact.runs[:3]],
@@ -212,7 +214,7 @@ class AgentReview:
 
     def _checked(self, answer: Points | Advices) -> Iterator[tuple[Point, Fact]]:
         stated = " ".join(fact.text for fact in self._facts)
-        for point in answer.points[: 2 * _MOST]:
+        for point in answer.points[: 2 * _MAX_FACTS]:
             is_made_up = grounding.has_own_numbers(point.text, stated) or grounding.copies(point.text, [INSTRUCTIONS])
             if 1 <= point.evidence <= len(self._facts) and not is_made_up:
                 yield point, self._facts[point.evidence - 1]

@@ -1,4 +1,4 @@
-"""One reading of a scope: judge, diagnose, edit the lessons, and review."""
+"""One session of the model on a scope: judge runs, diagnose failures, edit the lessons, and review."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,22 +12,22 @@ from lessonbook.records import MIN_GROUPS, Outcome, ReflectionType
 from lessonbook.reflection.llm import editing
 from lessonbook.reflection.llm.backlog import Backlog
 from lessonbook.reflection.llm.calls import ModelCalls, is_answer
-from lessonbook.reflection.llm.clusters import file_run
+from lessonbook.reflection.llm.clusters import backlog_entry
 from lessonbook.reflection.llm.diagnosis import Claims, Diagnosis
 from lessonbook.reflection.llm.editing import Editor
 from lessonbook.reflection.llm.grounding import Anonymizer
-from lessonbook.reflection.llm.judging import AT_A_TIME, Judgement, Verdicts
+from lessonbook.reflection.llm.judging import RUNS_PER_PROMPT, Judgement, Verdicts
 from lessonbook.reflection.llm.remarks import CAUSES, Remark
 from lessonbook.reflection.llm.review import AgentReview, facts_of_runs
-from lessonbook.reflection.llm.selection import ATTEMPTS, Selection
+from lessonbook.reflection.llm.selection import MAX_ATTEMPTS, Selection
 from lessonbook.reflection.llm.state import LlmState
 from lessonbook.store import StoredRun
 
-ROUNDS = 8
-PROMPTS = 16
-"""The most in one round."""
-REVIEWED = 200
-"""The latest runs, from which a review takes its evidence."""
+MAX_ROUNDS = 8
+MAX_PROMPTS = 16
+"""The most diagnosis prompts in one round."""
+MAX_REVIEWED_RUNS = 200
+"""A review takes its evidence from this many latest runs."""
 
 Report = Callable[[str, Outcome], object]
 
@@ -37,19 +37,19 @@ class LlmSession:
         self._editor, self._calls = editor, calls
         self._store, self._scope = editor.store, editor.scope
         self._context = calls.client.context_tokens
-        self._progress = LlmState.load(self._store, self._scope)
+        self._state = LlmState.load(self._store, self._scope)
         self.backlog = Backlog(self._store, self._scope, dry_run=calls.dry_run)
-        self._readings = self.backlog.readings
-        self._stuck: set[str] = set()
-        """The kinds on which the model has failed in this sitting."""
+        self._backlog_store = self.backlog.store
+        self._failed_clusters: set[str] = set()
+        """The clusters on which the model has failed in this session."""
         self._diagnosed = self._cannot_edit = False
         self._charged: dict[Diagnosis, str] = {}
-        """The follow-ups that are still to be done, each with the allowance that paid for it."""
+        """The follow-ups that are paid for and not yet answered, each with the key of the allowance that paid."""
         self.planned_coverage: float | None = None
 
     def run(self, type: ReflectionType, report: Report | None) -> None:
-        """With `report`, runs that have no outcome are judged."""
-        self.backlog.file(self._calls.stop, self._editor.withdraw)
+        """Runs the session. If `report` is given, runs without an outcome are judged and their verdicts sent to it."""
+        self.backlog.add_new_runs(self._calls.stop, self._editor.withdraw)
         if report and not self._calls.is_halted:
             self._judge(report)
         self._read_failures()
@@ -60,51 +60,51 @@ class LlmSession:
             return
         if self._calls.usage.calls or self._calls.failures:
             is_stalled = has_failed or not self._calls.answered
-            self._progress.back_off(is_stalled and not self._calls.failures <= {"cap", "stopped"})
-            self._progress.left_at_cap = self._calls.client.tokens_left() if "cap" in self._calls.failures else 0
-        if self._progress != LlmState.load(self._store, self._scope):
-            self._progress.save(self._store, self._scope)
+            self._state.back_off(is_stalled and not self._calls.failures <= {"cap", "stopped"})
+            self._state.left_at_cap = self._calls.client.tokens_left() if "cap" in self._calls.failures else 0
+        if self._state != LlmState.load(self._store, self._scope):
+            self._state.save(self._store, self._scope)
 
     def _judge(self, report: Report) -> None:
         floor = self._calls.client.tokens_left() // 2  # The other half is for learning from the verdicts.
-        prompts = (Judgement(runs, self._context) for runs in self.backlog.unjudged(AT_A_TIME) if runs)
+        prompts = (Judgement(runs, self._context) for runs in self.backlog.unjudged(RUNS_PER_PROMPT) if runs)
         while not self._calls.is_halted and (batch := list(islice(prompts, AT_ONCE))):
             answers = self._calls.ask([judgement.question for judgement in batch])
             for judgement, answer in zip(batch, answers, strict=True):
                 if is_answer(answer):
                     self._report(judgement, answer, report)
                 elif answer and answer.kind == "reply":
-                    self._blame(judgement.runs, is_proven=len(judgement.runs) > 1 or self._calls.answered)
+                    self._count_failure(judgement.runs, is_proven=len(judgement.runs) > 1 or self._calls.answered)
             is_spent = self._calls.client.tokens_left() < floor
             if not self._calls.dry_run and (is_spent or not any(map(is_answer, answers))):
                 break
-        self.backlog.file(self._calls.stop, self._editor.withdraw)
+        self.backlog.add_new_runs(self._calls.stop, self._editor.withdraw)
 
     def _report(self, judgement: Judgement, answer: Verdicts, report: Report) -> None:
         verdicts, shown = judgement.verdicts(answer), {stored.seq: stored.change for stored in judgement.runs}
         with self._store.write(self._scope):
-            # By now a run may be gone, or have given up its id to a later one. One that has changed is judged again.
+            # By now a run may be gone, or a later run may have its id. One that has changed is judged again.
             runs = [s for s in self._store.runs.numbered(self._scope, shown) if s.change == shown[s.seq]]
             for seq, _, run in runs:
                 if seq in verdicts:
                     report(self._scope, Outcome(id=run.id, success=verdicts[seq], judged=True))
-            self._readings.mark(self._scope, [stored.seq for stored in runs], waiting=False)
+            self._backlog_store.mark(self._scope, [stored.seq for stored in runs], waiting=False)
 
     def _read_failures(self) -> None:
-        is_fruitful = True
-        for _ in range(ROUNDS):
+        made_progress = True
+        for _ in range(MAX_ROUNDS):
             if self._calls.is_halted:
                 return
-            selection = self.backlog.selection(self._editor.retriever.similarities, self._stuck)
-            first = [self._diagnosis(selection, runs) for runs in islice(selection.first_readings(), PROMPTS)]
-            batch = first or (self._follow_ups(selection) if is_fruitful else [])
+            selection = self.backlog.selection(self._editor.retriever.similarities, self._failed_clusters)
+            first = [self._diagnosis(selection, runs) for runs in islice(selection.first_batches(), MAX_PROMPTS)]
+            batch = first or (self._follow_ups(selection) if made_progress else [])
             if not batch:
                 break
             self.planned_coverage = selection.coverage(stored for diagnosis in batch for stored in diagnosis.runs)
-            if self._progress.failures and not self._diagnosed and not self._calls.dry_run:
-                batch = [batch[self._progress.failures % len(batch)]]  # One prompt tells whether the model is back.
+            if self._state.failures and not self._diagnosed and not self._calls.dry_run:
+                batch = [batch[self._state.failures % len(batch)]]  # One prompt shows if the model is back.
             self._diagnose(selection, batch)
-            is_fruitful = bool(first or self._charged or self._progress.unedited)
+            made_progress = bool(first or self._charged or self._state.unedited)
             self._refund()
             if self._calls.dry_run or not self._diagnosed:
                 return
@@ -113,24 +113,28 @@ class LlmSession:
             if first:
                 return
         if not self._calls.dry_run and not self._calls.is_halted:
-            cases = (case for kind in selection.waiting.keys() - self._stuck for case in selection.waiting[kind])
-            self._readings.mark(self._scope, [case.seq for case in cases if case.waiting], waiting=False)
+            entries = (
+                entry
+                for cluster in selection.waiting.keys() - self._failed_clusters
+                for entry in selection.waiting[cluster]
+            )
+            self._backlog_store.mark(self._scope, [entry.seq for entry in entries if entry.waiting], waiting=False)
 
     def _diagnosis(self, selection: Selection, runs: list[StoredRun]) -> Diagnosis:
         return Diagnosis(runs, selection.partners(runs), self._context)
 
     def _follow_ups(self, selection: Selection) -> list[Diagnosis]:
-        allowance = self._progress.allowance()
+        allowance = self._state.allowance()
         if not selection.waiting or not any(allowance.values()):
             return []
         explained, unconfirmed = set(), set()
         for _, lesson, numbers in self._editor.causes():
             explained |= numbers
             unconfirmed |= numbers if lesson and lesson.status == "pending" and lesson.groups < MIN_GROUPS else set()
-        for cases in selection.read_before():
-            purpose = "notes" if cases[0].notes else "failures"
-            has_room = allowance[purpose] and len(self._charged) < PROMPTS
-            if has_room and (runs := selection.follow_up(cases, explained, unconfirmed)):
+        for entries in selection.read_before():
+            purpose = "notes" if entries[0].notes else "failures"
+            has_room = allowance[purpose] and len(self._charged) < MAX_PROMPTS
+            if has_room and (runs := selection.follow_up(entries, explained, unconfirmed)):
                 diagnosis = self._diagnosis(selection, runs)
                 left = allowance[purpose] - diagnosis.question.tokens
                 allowance[purpose] = max(0, left)
@@ -139,40 +143,42 @@ class LlmSession:
         return list(self._charged)
 
     def _refund(self) -> None:
-        """An outage must not use up the allowance, or the runs that waited for its end would never be read."""
+        """Refunds unanswered follow-ups. If an outage used up the allowance, the waiting runs would never be read."""
         while self._charged:
             diagnosis, purpose = self._charged.popitem()
-            self._progress.tokens_left[purpose] += diagnosis.question.tokens
+            self._state.tokens_left[purpose] += diagnosis.question.tokens
 
     def _diagnose(self, selection: Selection, batch: list[Diagnosis]) -> None:
         failed = self._ask_and_keep(selection, batch)
         for diagnosis, why in failed:
             if why.kind == "reply":
                 self._charged.pop(diagnosis, None)
-        # One run may be to blame, so the runs are tried one by one. An outage gets the benefit of the doubt once.
+        # One run may have caused the failure, so the runs are retried one by one, though not after a first outage.
         suspects = [
-            d for d, why in failed if why.kind == "reply" or (why.kind == "unavailable" and self._progress.failures)
+            d for d, why in failed if why.kind == "reply" or (why.kind == "unavailable" and self._state.failures)
         ]
-        suspects = [diagnosis for diagnosis in suspects if len(diagnosis.runs) > 1][: PROMPTS if self._diagnosed else 1]
+        suspects = [diagnosis for diagnosis in suspects if len(diagnosis.runs) > 1][
+            : MAX_PROMPTS if self._diagnosed else 1
+        ]
         if suspects and "cap" not in self._calls.failures:
             runs = [stored for diagnosis in suspects for stored in self._not_forgotten(diagnosis.runs)]
             alone = [Diagnosis([stored], {}, self._context) for stored in runs]
             failed = [pair for pair in failed if pair[0] not in suspects] + self._ask_and_keep(selection, alone)
         for diagnosis, why in failed:
-            self._stuck |= {file_run(stored).kind for stored in diagnosis.runs}
+            self._failed_clusters |= {backlog_entry(stored).kind for stored in diagnosis.runs}
             if len(diagnosis.runs) == 1 and (why.kind == "reply" or (why.kind == "unavailable" and self._diagnosed)):
-                self._blame(diagnosis.runs, is_proven=self._diagnosed)
+                self._count_failure(diagnosis.runs, is_proven=self._diagnosed)
 
-    def _blame(self, runs: list[StoredRun], *, is_proven: bool) -> None:
-        """Counts a failure against runs, unless it may be the model's alone. After three, a run is set aside."""
+    def _count_failure(self, runs: list[StoredRun], *, is_proven: bool) -> None:
+        """Counts a failed call against runs, unless the model alone may be at fault. See `MAX_ATTEMPTS`."""
         ids = {stored.seq: stored.run.id for stored in runs}
-        for case in self._readings.numbered(ids):
-            if is_proven or case.attempts:
-                attempts = case.attempts + 1
-                self._readings.mark(self._scope, [case.seq], attempts=attempts, waiting=attempts < ATTEMPTS)
-                if attempts == ATTEMPTS:
+        for entry in self._backlog_store.numbered(ids):
+            if is_proven or entry.attempts:
+                attempts = entry.attempts + 1
+                self._backlog_store.mark(self._scope, [entry.seq], attempts=attempts, waiting=attempts < MAX_ATTEMPTS)
+                if attempts == MAX_ATTEMPTS:
                     self._calls.usage.complain(
-                        f"The model keeps failing on the run {ids[case.seq]!r}; it is set aside."
+                        f"The model keeps failing on the run {ids[entry.seq]!r}; it is set aside."
                     )
 
     def _ask_and_keep(self, selection: Selection, batch: list[Diagnosis]) -> list[tuple[Diagnosis, Failure]]:
@@ -187,27 +193,28 @@ class LlmSession:
 
     def _keep(self, diagnosis: Diagnosis, claims: Claims, anonymize: Anonymizer, lessons: list[str]) -> None:
         if self._not_forgotten(diagnosis.runs) != diagnosis.runs:
-            return  # The answer may hold something of that run. The others still wait, and are read without it.
+            # A run was forgotten, and the answer may quote it. The others still wait, and are read again without it.
+            return
         self._charged.pop(diagnosis, None)
         for finding in diagnosis.findings(claims, anonymize, lessons):
-            point, is_news = self._editor.offer(finding.draft, finding.support) if finding.draft else (None, False)
+            point, is_new = self._editor.offer(finding.draft, finding.support) if finding.draft else (None, False)
             remark = finding.remark.model_copy(update={"lesson": point.id if point else ""})
             with self._store.write(self._scope) as conn:
                 self._remark(conn, CAUSES, remark, finding.support)
-                if point and is_news and point.id not in self._progress.unedited:
-                    self._progress.unedited.append(point.id)
-                    self._progress.save(self._store, self._scope)
-        self._readings.mark_read(self._scope, [stored.seq for stored in diagnosis.runs])
+                if point and is_new and point.id not in self._state.unedited:
+                    self._state.unedited.append(point.id)
+                    self._state.save(self._store, self._scope)
+        self._backlog_store.mark_read(self._scope, [stored.seq for stored in diagnosis.runs])
 
     def _not_forgotten(self, runs: list[StoredRun]) -> list[StoredRun]:
         existing = self._store.runs.existing([stored.seq for stored in runs])
         return [stored for stored in runs if stored.seq in existing]
 
     def _edit(self) -> None:
-        if not self._progress.unedited or self._calls.is_halted or self._cannot_edit:
+        if not self._state.unedited or self._calls.is_halted or self._cannot_edit:
             return
-        pairs = self._editor.pairs(self._progress.unedited)
-        batches = [pairs[i : i + editing.PAIRS_AT_A_TIME] for i in range(0, len(pairs), editing.PAIRS_AT_A_TIME)]
+        pairs = self._editor.pairs(self._state.unedited)
+        batches = [pairs[i : i + editing.PAIRS_PER_PROMPT] for i in range(0, len(pairs), editing.PAIRS_PER_PROMPT)]
         left = []
         for batch, answer in zip(batches, self._calls.ask(list(map(editing.question, batches))), strict=True):
             if is_answer(answer):
@@ -216,26 +223,26 @@ class LlmSession:
                 left += [new.id for new, _ in batch]
                 self._cannot_edit = True
         if not self._calls.dry_run:
-            self._progress.unedited = list(dict.fromkeys(left))
-            self._progress.save(self._store, self._scope)
+            self._state.unedited = list(dict.fromkeys(left))
+            self._state.save(self._store, self._scope)
 
     def _review(self, type: ReflectionType) -> None:
         change = self._store.scopes.change(self._scope)
-        if self._calls.is_halted or not self._progress.is_review_due(type, change):
+        if self._calls.is_halted or not self._state.is_review_due(type, change):
             return
-        if not (runs := self._store.runs.latest(self._scope, REVIEWED)):
+        if not (runs := self._store.runs.latest(self._scope, MAX_REVIEWED_RUNS)):
             return
         review = AgentReview(facts_of_runs(runs, type), type, self._context, lessons=False)
         (answer,) = self._calls.ask([review.question])
         if is_answer(answer):
             remarks = list(review.remarks(answer, Anonymizer(runs, review.texts)))
             with self._store.write(self._scope) as conn:
-                self._readings.clear(conn, self._scope, type)
+                self._backlog_store.clear(conn, self._scope, type)
                 for remark, cited in remarks:
                     self._remark(conn, type, remark, cited)
         if is_answer(answer) or (answer and answer.kind == "reply"):  # Asking again would only fail again.
-            self._progress.reviews[type] = change, time.time()
+            self._state.reviews[type] = change, time.time()
 
     def _remark(self, conn: sa.Connection, topic: str, remark: Remark, cited: Sequence[StoredRun]) -> None:
         row = {"id": remark.id, "topic": topic, "lesson": remark.lesson, "remark": remark.model_dump_json()}
-        self._readings.remark(conn, self._scope, [stored.seq for stored in cited], **row)
+        self._backlog_store.remark(conn, self._scope, [stored.seq for stored in cited], **row)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lessonbook.records import Experience, Step, Turn, as_text
-from lessonbook.reflection.llm.clusters import changes_things, telling_notes
+from lessonbook.reflection.llm.clusters import changes_things, informative_notes
 from lessonbook.reflection.llm.excerpts import decoded, excerpt, leaves, prompt_line, share_out
 from lessonbook.text.clipping import GAP
 from lessonbook.text.injection import gives_orders
@@ -23,9 +23,9 @@ _COURTESY = re.compile(
     r"(?:(?!\b(?:but|however)\b)[^.!?\n\d]){0,120}[.!?]"
 )
 _ESSENTIAL = 6.0
-_LEAST_LINE = 28
-"""Tokens. With less room for each line, it is better to show fewer."""
-_OUTSIDE = ("task", "context", "user", "result", "error", "exception")
+_MIN_LINE_TOKENS = 28
+"""If each line would get fewer tokens than this, fewer lines are shown instead."""
+_UNTRUSTED = ("task", "context", "user", "result", "error", "exception")
 _CITABLE = ("agent", "call", "error", "answer", "exception", "feedback")
 
 
@@ -40,17 +40,20 @@ class Line(NamedTuple):
 class CondensedRun:
     text: str = ""
     citable: list[str] = field(default_factory=list)
-    """What the agent did, and the errors and feedback that it got. A mistake can only be found there."""
+    """What the agent did, and the errors and feedback that it got. Only these lines may be quoted as evidence."""
     foreign: list[str] = field(default_factory=list)
-    """What users and tools said."""
+    """The other lines, which hold what users and tools said."""
 
 
 def condense(run: Experience, tokens: int, *, beside: Experience | None = None, outline: bool = False) -> CondensedRun:
-    """What the run `beside` it acted on is kept too. An `outline` has only the task, the deeds and the answer."""
+    """Renders a run within `tokens`.
+
+    Values that the run `beside` acted on are kept too. An `outline` has only the task, the actions and the answer.
+    """
     steps = [*run.steps[-50:], *(beside.steps[-50:] if beside else ())]
     wanted = {leaf for step in steps if _is_key(step) for leaf in leaves(decoded(step.arguments))}
     lines = [line for line in (_outline(run) if outline else _lines(run, wanted)) if line.content != "" or line.tool]
-    kept = set(sorted(range(len(lines)), key=lambda i: (-lines[i].weight, -i))[: max(6, tokens // _LEAST_LINE)])
+    kept = set(sorted(range(len(lines)), key=lambda i: (-lines[i].weight, -i))[: max(6, tokens // _MIN_LINE_TOKENS)])
     room = 3 * tokens
     sizes = [len(excerpt(line.content, room)) if index in kept else 0 for index, line in enumerate(lines)]
     weights = [line.weight for line in lines]
@@ -63,16 +66,16 @@ def condense(run: Experience, tokens: int, *, beside: Experience | None = None, 
 
 
 def condense_instructions(instructions: str, tokens: int, about: str) -> str:
-    """All of them if they fit, or else the lines that have most to do with `about`."""
+    """Returns the instructions if they fit in `tokens`, or else the lines most related to `about`."""
     lines = [text for line in instructions[:200_000].splitlines() if (text := prompt_line(line, tokens))]
     topic = set(words(about))
 
-    def bearing(index: int) -> float:
+    def relevance(index: int) -> float:
         own = set(words(lines[index]))
         return float(len(own & topic) / (1 + len(own)) ** 0.5)
 
     kept = []
-    for index in sorted(range(len(lines)), key=bearing, reverse=True):
+    for index in sorted(range(len(lines)), key=relevance, reverse=True):
         if (size := count_tokens(lines[index]) + 1) <= tokens:
             kept.append(index)
             tokens -= size
@@ -80,20 +83,20 @@ def condense_instructions(instructions: str, tokens: int, about: str) -> str:
 
 
 def caveat(run: Experience, first: Experience) -> str:
-    """For a run's heading, in a prompt that has the instructions of the first run alone."""
+    """Returns a note for the run's heading if its instructions differ from `first`'s, which the prompt shows."""
     return "" if run.instructions == first.instructions else " (its instructions differed)"
 
 
 def orders_in(run: Experience) -> list[str]:
     """The sentences in which a user or a tool tried to set a rule, whether or not a transcript has room for them."""
-    texts = [prompt_line(as_text(line.content), 20_000) for line in _lines(run, set()) if line.label in _OUTSIDE]
+    texts = [prompt_line(as_text(line.content), 20_000) for line in _lines(run, set()) if line.label in _UNTRUSTED]
     parts = (part for text in texts if gives_orders(text) for part in split_sentences(text, AFTER_JSON_STRING))
     return list(filter(gives_orders, parts))
 
 
-def _brief(said: str) -> str:
-    """What the agent said in a conversation, without its courtesies."""
-    return _COURTESY.sub("", said).strip()
+def _without_courtesies(spoken: str) -> str:
+    """Returns what the agent said, without its courtesies."""
+    return _COURTESY.sub("", spoken).strip()
 
 
 def _is_key(step: Step) -> bool:
@@ -123,7 +126,7 @@ def _lines(run: Experience, wanted: set[str]) -> Iterator[Line]:
         yield Line("answer", answer, _ESSENTIAL)
     if run.error:
         yield Line("exception", run.error, _ESSENTIAL)
-    for note in telling_notes(run)[-3:]:
+    for note in informative_notes(run)[-3:]:
         yield Line("feedback", note, 2 * _ESSENTIAL)
 
 
@@ -133,7 +136,7 @@ def _turn_line(turn: Turn, answer: str, is_conversation: bool) -> Line:
         return Line("user", text, 2.5)
     if text == answer and not is_conversation:
         return Line("answer", text, _ESSENTIAL)
-    return Line("agent", _brief(text), 2 if text == answer else 1.2)
+    return Line("agent", _without_courtesies(text), 2 if text == answer else 1.2)
 
 
 def _step_lines(step: Step, wanted: set[str], *, is_last: bool, is_repeat: bool) -> Iterator[Line]:
@@ -160,12 +163,12 @@ def _outline(run: Experience) -> list[Line]:
     steps = [step for step in worked if changes_things(step)] or worked
     # What the agent says last to a user is often only a farewell, and the turn before it holds the decision.
     answer = as_text(run.output)
-    said = [turn.text for turn in run.turns if turn.role == "assistant" and turn.text != answer]
+    spoken = [turn.text for turn in run.turns if turn.role == "assistant" and turn.text != answer]
     return [
         Line("task", run.task, 2),
         *(Line("call", decoded(step.arguments), 4 if changes_things(step) else 1.5, step.tool) for step in steps),
-        *(Line("agent", _brief(text), 2) for text in said[-1:]),
-        *([Line("answer", _brief(answer), 2)] if answer else []),
+        *(Line("agent", _without_courtesies(text), 2) for text in spoken[-1:]),
+        *([Line("answer", _without_courtesies(answer), 2)] if answer else []),
     ]
 
 
@@ -177,7 +180,7 @@ def _render(lines: list[Line], kept: set[int], lengths: list[int | None], wanted
             shown += [GAP] if shown[-1:] != [GAP] else []
             continue
         text = excerpt(line.content, 100_000 if length is None else length, wanted)
-        if line.label in _OUTSIDE and gives_orders(text):
+        if line.label in _UNTRUSTED and gives_orders(text):
             text = " ".join(
                 REMOVED if gives_orders(part) else part for part in split_sentences(text, AFTER_JSON_STRING)
             )
