@@ -28,7 +28,7 @@ def test_a_mistyped_book_is_not_created(cli, folder, command):
     ("arguments", "code", "said"),
     [
         (["show", "nobody"], 4, "no run 'nobody'. No lesson"),
-        (["lessons", "--scope", "typo"], 4, "one that it has: default"),
+        (["lessons", "--scope", "typo"], 4, "one of: default"),
         (["export", "agents", "--scope", "typo"], 4, "no scope 'typo'"),
         (["export", "jsonl", "--scope", "typo"], 4, "no scope 'typo'"),
         (["feedback", "run-1"], 2, "--success"),

@@ -1,4 +1,4 @@
-"""The `lessonbook` command. Its modules import the library inside their commands, so that it starts quickly."""
+"""The `lessonbook` command. Its modules import the rest of the package lazily, so that it starts quickly."""
 
 import sys
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Runs a command, and exits with its code."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        if arguments[:1] == ["hook"]:  # It runs at each prompt of a coding agent, and has no time for Typer.
+        if arguments[:1] == ["hook"]:  # It runs at each prompt of a coding agent, and importing Typer is too slow.
             from lessonbook.cli import hook
 
             sys.exit(hook.main(arguments[1:]))

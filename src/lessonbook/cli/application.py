@@ -1,4 +1,4 @@
-"""Gathers the commands, and turns what ends them into a message and an exit code."""
+"""Assembles the commands, and turns their errors into a message and an exit code."""
 
 import io
 import os
@@ -52,7 +52,7 @@ def run(arguments: list[str]) -> int:
     except LessonbookError as error:
         warn(f"Error: {error}")
         return {UsageError: Exit.USAGE, NotFoundError: Exit.NOT_FOUND}.get(type(error), Exit.FAILED)
-    except OSError as error:  # Such as a full disk behind standard output, which exit must not try to flush again.
+    except OSError as error:  # Such as a full disk behind standard output, which must not be flushed again at exit.
         warn(f"Error: {error}")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return Exit.FAILED

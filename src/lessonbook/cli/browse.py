@@ -110,7 +110,7 @@ def runs(
 @command(app, "show")
 def show_one(
     id: Annotated[str, typer.Argument(metavar="ID", help="The id of a run or of a lesson.")],
-    full: Annotated[bool, typer.Option("--full", help="Cut nothing short.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not truncate anything.")] = False,
     *,
     at: Target,
 ) -> None:

@@ -31,7 +31,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else
 MAX_COUNT = 2**31 - 1
 PAGE_ROWS = 100
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, max=MAX_COUNT, help="How many to list.")]
-Offset = Annotated[int, typer.Option(metavar="N", min=0, max=MAX_COUNT, help="How many to pass over.")]
+Offset = Annotated[int, typer.Option(metavar="N", min=0, max=MAX_COUNT, help="How many to skip.")]
 Item = TypeVar("Item")
 Embedder = Annotated[
     str | None,
@@ -85,7 +85,7 @@ class Exit(IntEnum):
 
 @dataclass(frozen=True)
 class Target:
-    """The book and scope that a command is about, and the form of its answer."""
+    """The options that choose a command's book and scope, and whether it prints JSON."""
 
     db: Db = DEFAULT_DB
     scope: Scope = DEFAULT_SCOPE
@@ -93,17 +93,17 @@ class Target:
 
     @contextmanager
     def open(self, **options: Any) -> Iterator["Lessonbook"]:
-        """The book, if it has the scope. A mistyped one would otherwise look like an agent with nothing to show."""
+        """Opens the book, and raises if it lacks the scope. A mistyped scope would otherwise just look empty."""
         with open_book(self.db, **options) as book:
             names = book.scopes()
             if self.scope not in (names or [DEFAULT_SCOPE]):
                 known = ", ".join(names[:5]) + ", …" * (len(names) > 5)
-                fix = f"Give --scope one that it has: {known}." if names else "It is empty so far."
+                fix = f"Set --scope to one of: {known}." if names else "It is empty so far."
                 raise NotFoundError(f"The book has no scope {self.scope!r}. {fix}")
             yield book
 
     def suggest(self, name: str, *arguments: str, options: Sequence[str] = ()) -> str:
-        """A command line, quoted for a shell, with the options that lead to the same book and scope."""
+        """Returns a shell-quoted command line, with the options that select the same book and scope."""
         flags = [*options]
         if self.db != (environment.variable("DB") or DEFAULT_DB):
             # Reports are forwarded, and a URL may hold a password.
@@ -115,7 +115,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Learning:
+class LearningOptions:
     """The options of a book that reflects, by their names in `open_book`."""
 
     llm: Llm = None
@@ -133,7 +133,7 @@ class Learning:
 
 
 def command(app: typer.Typer, name: str | None = None, help: str | None = None) -> Callable[[Callable[..., None]], Any]:
-    """As `app.command`, but a parameter that is a dataclass stands for its fields. Typer has no groups of options."""
+    """Like `app.command`, but expands a dataclass parameter into its fields, since Typer has no option groups."""
 
     def register(function: Callable[..., None]) -> None:
         own = inspect.signature(function).parameters
@@ -155,7 +155,7 @@ def command(app: typer.Typer, name: str | None = None, help: str | None = None) 
 def open_book(
     db: str, *, create: bool = False, embedder: str | None = None, redact: list[str] | None = None, **options: Any
 ) -> "Lessonbook":
-    """A book with no background work, unless the options ask for it. Only `create` makes a file that is not there."""
+    """Opens a book, by default without background work. A missing file is an error unless `create` is set."""
     from lessonbook.book import Lessonbook
 
     if not create:
@@ -176,7 +176,7 @@ def require_book(db: str) -> None:
 
 
 def page_of(items: Sequence[Item], limit: int | None, offset: int, as_json: bool) -> Sequence[Item]:
-    """The part of a list to print. Without a limit, that is `PAGE_ROWS` for a person and everything for a program."""
+    """Returns the part of a list to print. The default limit is `PAGE_ROWS`, or none for JSON."""
     end = offset + (limit or (len(items) if as_json else PAGE_ROWS))
     if len(items) > end:
         warn(f"There are more: add --offset {end}, or raise --limit.")
@@ -184,7 +184,7 @@ def page_of(items: Sequence[Item], limit: int | None, offset: int, as_json: bool
 
 
 def show(*parts: "RenderableType") -> None:
-    """Prints on standard output. A string is text, never markup, and cannot drive the terminal."""
+    """Prints with Rich on standard output. Strings are never read as markup, and control characters are escaped."""
     from lessonbook.report.layout import write
 
     write(sys.stdout, *parts)

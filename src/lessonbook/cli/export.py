@@ -54,7 +54,7 @@ def skill(
 
 @command(export)
 def jsonl(
-    file: Annotated[str, typer.Argument(metavar="FILE", help='Packed if it ends in .gz; "-" to print.')] = "-",
+    file: Annotated[str, typer.Argument(metavar="FILE", help='Gzipped if it ends in .gz; "-" to print.')] = "-",
     only: Annotated[str | None, typer.Option("--scope", metavar="NAME", help="One scope instead of all.")] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
@@ -88,8 +88,10 @@ def load(
 
 def _report(exported: "Exported", as_json: bool) -> None:
     lessons = counted(exported.lessons, "lesson")
-    said = f"Wrote {lessons} to {exported.path}." if exported.changed else f"{exported.path} is up to date: {lessons}."
-    answer(exported._asdict(), said, as_json)
+    summary = (
+        f"Wrote {lessons} to {exported.path}." if exported.changed else f"{exported.path} is up to date: {lessons}."
+    )
+    answer(exported._asdict(), summary, as_json)
 
 
 def _contents(counts: dict[str, int]) -> str:

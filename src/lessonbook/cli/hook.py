@@ -1,4 +1,4 @@
-"""`lessonbook hook`. It runs on every prompt, so it imports neither Typer nor the library until it must."""
+"""`lessonbook hook`. It runs on every prompt, so it imports Typer and the rest of the package only if it must."""
 
 import argparse
 import hashlib
@@ -29,7 +29,7 @@ EVENTS = {
     "SessionEnd": (),
 }
 """The events that the hook takes, and the fields of each that it needs beside the common ones."""
-WAIT, IDLE = 0.2, 3600.0
+WAIT_TIMEOUT_S, IDLE_TIMEOUT_S = 0.2, 3600.0
 _BOOK_OPTIONS = ("db", "llm", "llm_url", "review", "embedder", "redact")
 _COMMAND = (sys.executable, "-P", "-m", "lessonbook", "hook")  # -P keeps the project's own modules off the path.
 
@@ -40,7 +40,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str]) -> int:
-    """Never gives 2, with which a hook would block the prompt or keep Claude from stopping."""
+    """Runs the hook. It never returns 2, which would block the prompt or keep Claude from stopping."""
     try:
         options = _parser().parse_args(argv)
         options.db = _absolute(options.db)
@@ -72,7 +72,7 @@ def _parser() -> _Parser:
         "--scope",
         metavar="NAME",
         default=environment.variable("SCOPE"),
-        help="One for all projects. Default: each one's path.",
+        help="One scope for all projects. Default: each project's path.",
     )
     add(
         "--llm",
@@ -84,8 +84,13 @@ def _parser() -> _Parser:
     add("--review", action="store_true", help="Keep new lessons pending until a person approves.")
     add("--embedder", metavar="MODEL", default=environment.variable("EMBEDDER"), help='A model, a folder, or "none".')
     add("--redact", metavar="REGEX", action="append", help="Also remove what matches this. Repeat it for more.")
-    add("--wait", metavar="SECONDS", type=seconds, help=f"The longest wait for the helper. Default: {WAIT}.")
-    add("--idle", metavar="SECONDS", type=seconds, help=f"When an idle helper ends; 0 for none. Default: {IDLE:.0f}.")
+    add("--wait", metavar="SECONDS", type=seconds, help=f"The longest wait for the helper. Default: {WAIT_TIMEOUT_S}.")
+    add(
+        "--idle",
+        metavar="SECONDS",
+        type=seconds,
+        help=f"Stop an idle helper after this; 0 for no helper. Default: {IDLE_TIMEOUT_S:.0f}.",
+    )
     return parser
 
 
@@ -102,7 +107,7 @@ def _answer(options: argparse.Namespace) -> None:
         return
     if client.AVAILABLE and options.idle != 0:
         command = [*_COMMAND, "serve", *_flags(options, (*_BOOK_OPTIONS, "idle"))]
-        client.ask(_folder(options), command, event, WAIT if options.wait is None else options.wait, _show)
+        client.ask(_folder(options), command, event, WAIT_TIMEOUT_S if options.wait is None else options.wait, _show)
         return
     hook = _hook(options, _folder(options), background=False)
     hook.handle(event, _show)
@@ -156,7 +161,7 @@ def _serve(options: argparse.Namespace) -> None:
 
     listener = socket.socket(fileno=os.dup(0))
     hook = _hook(options, Path.cwd(), background=True, reflection_interval=600)
-    Helper(hook, listener, options.idle or IDLE).serve()
+    Helper(hook, listener, options.idle or IDLE_TIMEOUT_S).serve()
 
 
 def _hook(options: argparse.Namespace, folder: Path, **more: object) -> "Hook":

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from lessonbook.cli.common import Exit, Learning, Redact, Target, answer, command, open_book, print_json, show, warn
+from lessonbook.cli.common import (
+    Exit,
+    LearningOptions,
+    Redact,
+    Target,
+    answer,
+    command,
+    open_book,
+    print_json,
+    show,
+    warn,
+)
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import LogError
 from lessonbook.text.plurals import counted
@@ -19,7 +30,7 @@ if TYPE_CHECKING:
     from lessonbook.records import ImportResult, ReflectionResult
 
 app = typer.Typer()
-MOST_SKIPPED = 10
+MAX_SKIPPED_SHOWN = 10
 
 Files = Annotated[list[str], typer.Argument(metavar="FILE", help='Logs, folders of logs, or "-" for standard input.')]
 DryRun = Annotated[
@@ -60,15 +71,15 @@ def learn(
     at: Target,
     dry_run: DryRun = False,
     type: Type = "self_evaluation",
-    learning: Learning,
+    learning: LearningOptions,
     fields: FieldOptions,
 ) -> None:
     """Import logs, reflect on them, and print a report."""
     with open_book(at.db, create=True, **vars(learning)) as book:
         imported = _import(book, files, at, fields)
         warn(_summary(imported))
-        whole = _reflect(book, at, type, dry_run)
-    _finish(imported, whole)
+        is_complete = _reflect(book, at, type, dry_run)
+    _finish(imported, is_complete)
 
 
 @command(app, "import")
@@ -81,11 +92,11 @@ def import_logs(files: Files, *, at: Target, redact: Redact = None, fields: Fiel
 
 
 @command(app)
-def reflect(*, at: Target, dry_run: DryRun = False, type: Type = "self_evaluation", learning: Learning) -> None:
+def reflect(*, at: Target, dry_run: DryRun = False, type: Type = "self_evaluation", learning: LearningOptions) -> None:
     """Learn from the runs in the book, and print a report."""
     with at.open(**vars(learning)) as book:
-        whole = _reflect(book, at, type, dry_run)
-    raise typer.Exit(Exit.DONE if whole else Exit.PARTLY)
+        is_complete = _reflect(book, at, type, dry_run)
+    raise typer.Exit(Exit.DONE if is_complete else Exit.PARTLY)
 
 
 def _import(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptions) -> "ImportResult":
@@ -104,21 +115,21 @@ def _import(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptio
 
 def _summary(result: "ImportResult") -> str:
     others = {"updated": result.updated, "already in the book": result.unchanged, "skipped": len(result.skipped)}
-    said = [f"Imported {counted(result.imported, 'run')}", *(f"{n:,} {what}" for what, n in others.items() if n)]
-    return f"{'; '.join(said)}."
+    summary = [f"Imported {counted(result.imported, 'run')}", *(f"{n:,} {what}" for what, n in others.items() if n)]
+    return f"{'; '.join(summary)}."
 
 
-def _finish(imported: "ImportResult", whole: bool = True) -> None:
-    """What was skipped comes last, where a long report does not scroll it away."""
-    for skipped in imported.skipped[:MOST_SKIPPED]:
+def _finish(imported: "ImportResult", is_complete: bool = True) -> None:
+    """Lists the skipped records and exits. They come last, so that a long report does not scroll them away."""
+    for skipped in imported.skipped[:MAX_SKIPPED_SHOWN]:
         warn(f"Skipped {skipped}")
-    if (more := len(imported.skipped) - MOST_SKIPPED) > 0:
+    if (more := len(imported.skipped) - MAX_SKIPPED_SHOWN) > 0:
         warn(f"Skipped {more:,} more. `lessonbook import --json` lists them all.")
-    raise typer.Exit(Exit.DONE if whole and not imported.skipped else Exit.PARTLY)
+    raise typer.Exit(Exit.DONE if is_complete and not imported.skipped else Exit.PARTLY)
 
 
 def _reflect(book: "Lessonbook", at: Target, type: str, dry_run: bool) -> bool:
-    """Prints the result, and tells whether the model did all that it was asked."""
+    """Reflects and prints the result. Returns False if the model failed at any of its work."""
     from lessonbook.reflection.details import ReflectionDetails
 
     with _progress("Reflecting"):
@@ -169,7 +180,7 @@ def _next_steps(result: "ReflectionResult", at: Target, dry_run: bool) -> Iterat
 
 @contextmanager
 def _progress(label: str) -> Iterator[Callable[[int, int | None], None] | None]:
-    """A bar on standard error that leaves no trace, and only if a person is watching."""
+    """Shows a transient progress bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

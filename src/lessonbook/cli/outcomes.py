@@ -16,7 +16,7 @@ app = typer.Typer()
 def feedback(
     id: Annotated[str, typer.Argument(metavar="ID", help="The id of the run.")],
     success: Annotated[bool | None, typer.Option("--success/--failure", help="Whether the run did its task.")] = None,
-    score: Annotated[float | None, typer.Option(metavar="NUMBER", help="A grade of your own.")] = None,
+    score: Annotated[float | None, typer.Option(metavar="NUMBER", help="A score on your own scale.")] = None,
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="Something to learn from.")] = None,
     *,
     at: Target,
@@ -31,7 +31,7 @@ def feedback(
         book.feedback(id, success=success, score=score, note=note, scope=at.scope)
         if book.recorder.is_waiting(at.scope, id):
             raise StoreError(
-                f"The outcome waits in {book.recorder.outbox.folder}. The next use of the book delivers it."
+                f"The outcome is queued in {book.recorder.outbox.folder}. The next use of the book delivers it."
             )
         run = book.experience(id, scope=at.scope)
     outcome = {True: "passed", False: "failed", None: "has no outcome"}[run.success]
@@ -41,12 +41,12 @@ def feedback(
 @command(app)
 def forget(
     context: typer.Context,
-    id: Annotated[str | None, typer.Argument(metavar="ID", help="A run. Without it, all of --scope goes.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="A run. Omit it to erase all of --scope.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Erase a scope without asking.")] = False,
     *,
     at: Target,
 ) -> None:
-    """Erase a run and what came of it, or a whole scope."""
+    """Erase a run and all derived from it, or a whole scope."""
     source = context.get_parameter_source("scope")
     if id is None and (source is None or source.name != "COMMANDLINE"):
         raise UsageError("Say what to forget: a run's id, or --scope NAME to erase a whole scope.")
@@ -55,6 +55,8 @@ def forget(
             typer.confirm(f"Erase all runs and lessons of the scope {at.scope!r} for good?", abort=True, err=True)
         count = book.forget(id, scope=at.scope)
     what = (
-        f"the scope {at.scope!r}, with {counted(count, 'run')}" if id is None else f"the run {id} and what came of it"
+        f"the scope {at.scope!r}, with {counted(count, 'run')}"
+        if id is None
+        else f"the run {id} and all derived from it"
     )
     answer({"scope": at.scope, "runs": count}, f"Erased {what}.", at.as_json)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lessonbook import defaults
-from lessonbook.cli.common import Exit, Learning, Target, answer, command, open_book, warn
+from lessonbook.cli.common import Exit, LearningOptions, Target, answer, command, open_book, warn
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,15 +21,15 @@ app = typer.Typer()
 
 @command(app)
 def practice(
-    agent: Annotated[str, typer.Argument(metavar="MODULE:FUNCTION", help="Does run.task, and calls run.finish.")],
-    tasks: Annotated[Path, typer.Argument(metavar="TASKS", help="A task a line in .txt or .jsonl, or a .json list.")],
+    agent: Annotated[str, typer.Argument(metavar="MODULE:FUNCTION", help="It does run.task and calls run.finish.")],
+    tasks: Annotated[Path, typer.Argument(metavar="TASKS", help="One task per line (.txt, .jsonl), or a .json list.")],
     attempts: Annotated[
         int, typer.Option(metavar="N", min=1, help="How often a task may be tried.")
     ] = defaults.PRACTICE_ATTEMPTS,
     budget: Annotated[int | None, typer.Option(metavar="RUNS", min=1, help="The most runs of the agent.")] = None,
     *,
     at: Target,
-    learning: Learning,
+    learning: LearningOptions,
 ) -> None:
     """Let an agent try tasks, and learn from its retries."""
     import asyncio

@@ -21,7 +21,8 @@ def report(
     """Write the findings as one HTML file to forward. It names runs, and holds none of their tasks or steps."""
     from lessonbook.files import replacing
 
-    if file != "-" and Path(file).suffix.lower() not in (".html", ".htm"):  # A slip must not cost a log or the book.
+    # A typo must not overwrite a log or the book.
+    if file != "-" and Path(file).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report is written to a file that ends in .html, not to {file}. A book goes after --db.")
     html = _html(at)
     if file != "-":

@@ -1,4 +1,4 @@
-"""What a person can do to lessons. Each change is a version that records who made it and when."""
+"""The commands that change lessons. Each change is a version that records who made it and when."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -29,7 +29,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 @command(app)
 def add(
-    lesson: Annotated[str, typer.Argument(metavar="LESSON", help="A short order, with its condition.")],
+    lesson: Annotated[str, typer.Argument(metavar="LESSON", help="A short instruction, and when it applies.")],
     context: Context = None,
     example: Annotated[list[str] | None, typer.Option(metavar="TASK", help="A task it fits. Repeat for more.")] = None,
     tool: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A tool it is about. Repeat for more.")] = None,
@@ -43,7 +43,7 @@ def add(
     """Add a lesson of your own."""
     from lessonbook.records import LearningPoint
 
-    point = LearningPoint(lesson=_filled(lesson), context=context or "", examples=example or [], tools=tool or [])
+    point = LearningPoint(lesson=_non_empty(lesson), context=context or "", examples=example or [], tools=tool or [])
     with open_book(at.db, create=True, embedder=embedder, redact=redact) as book:
         _print(book.add_lesson(point, pinned=not trial, by=by, scope=at.scope), at.as_json)
 
@@ -62,7 +62,7 @@ def edit(
     if lesson is None and context is None:
         raise UsageError("Give the lesson's new text, or --context.")
     with open_book(at.db, redact=redact) as book:
-        point = book.edit(id, None if lesson is None else _filled(lesson), context=context, by=by, scope=at.scope)
+        point = book.edit(id, None if lesson is None else _non_empty(lesson), context=context, by=by, scope=at.scope)
     _print(point, at.as_json)
 
 
@@ -93,7 +93,7 @@ def rollback(
     at: Target,
 ) -> None:
     """Return all lessons to how they stood at an earlier time."""
-    moment = _moment(time)
+    moment = _parse_time(time)
     with at.open() as book:
         changed = book.roll_back(moment, by=by, scope=at.scope)
     if changed or at.as_json:
@@ -102,20 +102,20 @@ def rollback(
         say("No lesson has changed since then.")
 
 
-def _moment(time: str) -> datetime:
+def _parse_time(time: str) -> datetime:
     try:
         if ago := re.fullmatch(r"(\d+) ?([smhdw])(?: ago)?", time):
             return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
         moment = datetime.fromisoformat(time).astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(
-            f"{time!r} is not a time. Write it as 2026-03-01T14:30, or as 2h or 3d for so long ago."
+            f"{time!r} is not a time. Write it as 2026-03-01T14:30, or as 2h or 3d for that long ago."
         ) from None
     # A history shows whole seconds, and a time copied from it means the state after that change.
     return moment.replace(microsecond=moment.microsecond or 999_999)
 
 
-def _filled(lesson: str) -> str:
+def _non_empty(lesson: str) -> str:
     if not lesson.strip():
         raise UsageError("The lesson is empty. Give its text.")
     return lesson

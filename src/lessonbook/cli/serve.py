@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from lessonbook import defaults, environment
-from lessonbook.cli.common import Db, Json, Learning, command, open_book, print_json, require_book, show, warn
+from lessonbook.cli.common import Db, Json, LearningOptions, command, open_book, print_json, require_book, show, warn
 from lessonbook.defaults import DEFAULT_DB
 from lessonbook.errors import UsageError
 
@@ -40,10 +40,10 @@ def serve(
         int, typer.Option(min=1, help="The most lessons that a run is shown.")
     ] = defaults.MAX_LESSONS,
     prompt_tokens: Annotated[
-        int, typer.Option(min=1, help="The most tokens that they may take.")
+        int, typer.Option(min=1, help="The most tokens of lessons in a prompt.")
     ] = defaults.PROMPT_TOKENS,
     *,
-    learning: Learning,
+    learning: LearningOptions,
 ) -> None:
     """Serve the book's pages and its HTTP API. The token is LESSONBOOK_TOKEN, or else a new one is printed."""
     from lessonbook.server import create_app
@@ -94,12 +94,12 @@ def create(
 def list_tokens(db: Db = DEFAULT_DB, json: Json = False) -> None:
     """List the tokens' names, roles and scopes."""
     with _tokens(db) as tokens:
-        grants = tokens.all()
+        principals = tokens.all()
     if json:
-        print_json(grants)
+        print_json(principals)
         return
     lines = (
-        f"{each.name}: {each.role} of {each.limited_to or 'every scope'}, made {each.created:%F}" for each in grants
+        f"{each.name}: {each.role} of {each.limited_to or 'every scope'}, made {each.created:%F}" for each in principals
     )
     show("\n".join(lines) or "There are no tokens. Make one with: lessonbook token create NAME")
 

@@ -1,4 +1,4 @@
-"""The commands that keep a large book going: the worker, retention, and the outbox."""
+"""The maintenance commands: `worker`, `trim` and `outbox`."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lessonbook import defaults
-from lessonbook.cli.common import Db, Learning, Scope, Target, answer, command, open_book, say
+from lessonbook.cli.common import Db, LearningOptions, Scope, Target, answer, command, open_book, say
 from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
 from lessonbook.errors import NotFoundError, StoreError, UsageError
 from lessonbook.text.plurals import counted
@@ -19,10 +19,10 @@ def worker(
     db: Db = DEFAULT_DB,
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Scopes to reflect on at once.")] = 1,
     min_experiences: Annotated[
-        int, typer.Option(metavar="N", min=1, help="New runs and outcomes that make a scope due.")
+        int, typer.Option(metavar="N", min=1, help="New runs and outcomes that trigger a reflection.")
     ] = defaults.MIN_EXPERIENCES,
     *,
-    learning: Learning,
+    learning: LearningOptions,
 ) -> None:
     """Reflect for every scope of a PostgreSQL book. Start as many as you like, on any machines."""
     import asyncio
@@ -56,8 +56,8 @@ def trim(
     with open_book(at.db) if all_scopes else at.open() as book:
         scopes = book.scopes() if all_scopes else [at.scope]
         count = sum(book.trim(older_than=age, max_megabytes=megabytes, scope=name) for name in scopes)
-    said = f"Dropped the content of {counted(count, 'run')}. Runs that lessons cite are kept."
-    answer({"trimmed": count}, said, at.as_json)
+    summary = f"Dropped the content of {counted(count, 'run')}. Runs that lessons cite are kept."
+    answer({"trimmed": count}, summary, at.as_json)
 
 
 @command(app)
@@ -68,7 +68,7 @@ def outbox(
     db: Db = DEFAULT_DB,
     scope: Scope = DEFAULT_SCOPE,
 ) -> None:
-    """List or deliver the waiting runs of another token. They wait on this machine for a server."""
+    """List or deliver runs queued under another token. They wait on this machine to be sent to a server."""
     import orjson
 
     from lessonbook.recording.outbox import RunItem
@@ -88,7 +88,7 @@ def outbox(
                     say(
                         f"{sender}  runs: {len(runs):,}{outcomes}  scopes: {', '.join(sorted(scopes))}  first: {task!r}"
                     )
-            advice = "If they belong in this book, add --deliver SENDER. --scope places those that name no scope."
+            advice = "If they belong in this book, add --deliver SENDER. Runs that name no scope go to --scope."
             say(advice if others else "No runs of another token wait.")
             return
         if deliver not in others:

@@ -1,4 +1,4 @@
-"""A whole book as JSON Lines, to keep or to move."""
+"""Dumps a whole book as JSON Lines and restores it, for backups and moves."""
 
 import gzip
 import os
@@ -21,14 +21,32 @@ from lessonbook.settings import checked_scope
 from lessonbook.store import Store
 from lessonbook.store.dump import OPENING, dump, restore
 
-LONGEST_LINE = 1_000_000_000
-"""The most that either database holds in one value."""
+MAX_LINE_CHARS = 1_000_000_000
+"""The largest value that SQLite or PostgreSQL can hold."""
+_COUNTS_STATE = "census"
+"""The name under which `reflection.counting.stored_counts` stores a scope's counts."""
 
 File = str | os.PathLike[str] | IO[bytes]
 
 
 def export_jsonl(book: Lessonbook, to: File, *, scope: str | None = None) -> dict[str, int]:
-    """Writes one scope or all, with gzip if the name ends in .gz. Returns the number of rows of each table."""
+    """Dumps a book as JSON Lines, which `load_jsonl` restores.
+
+    Args:
+        book: A book opened from a file or a PostgreSQL URL.
+        to: A path or a binary file. A path that ends in .gz is compressed.
+        scope: The one scope to dump. By default, all are dumped.
+
+    Returns:
+        The number of rows written from each table.
+
+    Raises:
+        UsageError: The book is opened through a server, or the path cannot be written or holds another kind of file.
+        NotFoundError: The book has no such scope.
+
+    Example:
+        export_jsonl(book, "support.jsonl.gz")
+    """
     store = _store(book)
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
@@ -51,7 +69,25 @@ def export_jsonl(book: Lessonbook, to: File, *, scope: str | None = None) -> dic
 
 
 def load_jsonl(book: Lessonbook, source: File, *, rename: str | None = None) -> dict[str, int]:
-    """Restores all of a dump or none of it, into scopes that are empty. `rename` renames a dump's only scope."""
+    """Restores a dump that `export_jsonl` wrote: all of it, or nothing.
+
+    Args:
+        book: A book opened from a file or a PostgreSQL URL. The dump's scopes must be empty in it.
+        source: A path or a binary file, with or without gzip.
+        rename: A new name for the scope, if the dump has only one.
+
+    Returns:
+        The number of rows restored to each table.
+
+    Raises:
+        LogError: The source is no dump, is damaged, or has a newer format.
+        UsageError: The file cannot be read, a scope holds data, `rename` is given for several scopes, or the
+            book is opened through a server.
+
+    Example:
+        with Lessonbook("copy.db") as copy:
+            load_jsonl(copy, "support.jsonl.gz")
+    """
     store, scope = _store(book), None if rename is None else checked_scope(rename)
     with ExitStack() as stack:
         name = "The input"
@@ -71,14 +107,14 @@ def is_dump(path: Path) -> bool:
 
 
 def _renumber(store: Store, conn: sa.Connection, scope: str, numbers: Mapping[int, int]) -> None:
-    """The census cannot be counted again instead, since it alone remembers the runs that were trimmed."""
-    if state := store.scopes.state(scope, "census"):
+    """Updates the run numbers in the stored counts. Recounting would lose the runs that were trimmed."""
+    if state := store.scopes.state(scope, _COUNTS_STATE):
         counts = Counts(state)
         counts.latest = {
             subject: {group: numbers[number] for group, number in latest.items() if number in numbers}
             for subject, latest in counts.latest.items()
         }
-        store.scopes.save_state(conn, scope, "census", counts.dump())
+        store.scopes.save_state(conn, scope, _COUNTS_STATE, counts.dump())
 
 
 def _stream(file: IO[bytes]) -> Stream:
@@ -88,7 +124,7 @@ def _stream(file: IO[bytes]) -> Stream:
 def _lines(file: IO[bytes]) -> Iterator[str]:
     stream = _stream(file)
     text = stream.text()
-    while (line := text.readline(LONGEST_LINE)) and not stream.fault:
+    while (line := text.readline(MAX_LINE_CHARS)) and not stream.fault:
         yield line
     if stream.fault:
         raise LogError(f"{stream.fault}. Nothing was restored.")

@@ -18,7 +18,7 @@ _NOTICE = "<!-- Written by `lessonbook export`, which replaces whatever stands b
 _MARKER = re.compile(r"(?<![^\r\n\ufeff])[ \t]*<!-- *lessonbook:(begin|end) +(\S+) *-->(?=[ \t]*(?:[\r\n]|\Z))")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 # Coding agents take these for a comment, a file to include, a command to run and an argument to fill in.
-_ACTIVE = re.compile(r"(?<=<)(?=!--)|(?<![\w\\])(?=@)|(?<=!)(?=`)|(?<=``)(?=`!)|(?<=\$)(?=ARGUMENTS|\{)")
+_AGENT_SYNTAX = re.compile(r"(?<=<)(?=!--)|(?<![\w\\])(?=@)|(?<=!)(?=`)|(?<=``)(?=`!)|(?<=\$)(?=ARGUMENTS|\{)")
 _SKILL_NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(?:-[a-z0-9]+)*")
 _SKILL_HEAD = """\
 ---
@@ -30,6 +30,8 @@ Use before starting a task that calls tools, and when a tool call fails.
 
 
 class Exported(NamedTuple):
+    """The result of an export: the file, the number of lessons in its block, and whether the file changed."""
+
     path: Path
     lessons: int
     changed: bool
@@ -44,7 +46,23 @@ def exported_lessons(book: Lessonbook, *, proven: bool = False, scope: str = DEF
 def export_agents(
     book: Lessonbook, path: str | os.PathLike[str] = "AGENTS.md", *, proven: bool = False, scope: str = DEFAULT_SCOPE
 ) -> Exported:
-    """Adds or renews the scope's block in a Markdown file, and leaves every other byte as it is."""
+    """Writes the scope's live lessons as a marked block in a Markdown file. The rest of the file is unchanged.
+
+    Args:
+        book: The book to read lessons from.
+        path: The file, which is created if it is missing.
+        proven: Whether to export only proven and pinned lessons, and leave out those on trial.
+        scope: The agent or tenant. Each scope has its own block.
+
+    Returns:
+        The file's `path`, the number of `lessons`, and whether the file `changed`.
+
+    Raises:
+        UsageError: The file cannot be read or written, is not UTF-8, or has markers that do not pair up.
+
+    Example:
+        export_agents(book, "AGENTS.md", proven=True)
+    """
     file = Path(path).expanduser()
     return _update(file, _read(file), "", exported_lessons(book, proven=proven, scope=scope), scope)
 
@@ -52,7 +70,23 @@ def export_agents(
 def export_skill(
     book: Lessonbook, folder: str | os.PathLike[str], *, proven: bool = False, scope: str = DEFAULT_SCOPE
 ) -> Exported:
-    """Makes the folder a skill. In a SKILL.md that is there already, only the scope's block changes."""
+    """Writes the scope's live lessons to SKILL.md in a folder. In an existing file, only their block changes.
+
+    Args:
+        book: The book to read lessons from.
+        folder: The skill's folder. Its name is the skill's: up to 64 lower-case letters, digits and single hyphens.
+        proven: Whether to export only proven and pinned lessons, and leave out those on trial.
+        scope: The agent or tenant. Each scope has its own block.
+
+    Returns:
+        The file's `path`, the number of `lessons`, and whether the file `changed`.
+
+    Raises:
+        UsageError: The name is invalid, SKILL.md has no front matter, or as for `export_agents`.
+
+    Example:
+        export_skill(book, ".claude/skills/refund-lessons")
+    """
     file = Path(folder).expanduser() / "SKILL.md"
     name = Path(os.path.normpath(file.absolute())).parent.name
     if not _SKILL_NAME.fullmatch(name):
@@ -67,8 +101,8 @@ def export_skill(
 
 
 def block(lessons: list[LearningPoint], scope: str) -> str:
-    """The lessons as a run's prompt has them, so that a transcript that echoes the file teaches nothing."""
-    name, body = quote(scope, safe=""), _ACTIVE.sub(r"\\", inert(render(lessons).strip()))
+    """Renders the block. It has a prompt's tags, so a transcript that echoes the file is not new evidence."""
+    name, body = quote(scope, safe=""), _AGENT_SYNTAX.sub(r"\\", inert(render(lessons).strip()))
     lines = [f"<!-- lessonbook:begin {name} -->", _NOTICE, body, f"<!-- lessonbook:end {name} -->"]
     return "\n".join(filter(None, lines))
 
@@ -102,12 +136,15 @@ def _update(path: Path, old: str, head: str, lessons: list[LearningPoint], scope
 
 
 def _span(path: Path, text: str, scope: str) -> tuple[int, int] | None:
-    """Where the scope's block is. With a marker missing or doubled, nobody can tell which text is the user's."""
+    """Returns the start and end of the scope's block, or None if there is none.
+
+    Raises if a marker is missing or doubled, since the user's own text could then be overwritten.
+    """
     markers = list(_MARKER.finditer(text))
-    places = [place for place, marker in enumerate(markers) if marker[2] == quote(scope, safe="")]
-    if not places:
+    indexes = [index for index, marker in enumerate(markers) if marker[2] == quote(scope, safe="")]
+    if not indexes:
         return None
-    inside = markers[places[0] : places[-1] + 1]
+    inside = markers[indexes[0] : indexes[-1] + 1]
     if [marker[1] for marker in inside] != ["begin", "end"]:
         found = (f"{marker[1]} on line {len(_LINE_END.findall(text, 0, marker.start())) + 1}" for marker in inside[:6])
         raise UsageError(

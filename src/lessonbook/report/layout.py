@@ -1,4 +1,4 @@
-"""The few shapes that terminal output is made of. Every string goes through `text`, so none is markup."""
+"""The building blocks of terminal output. Every string goes through `text`, so none is read as markup."""
 
 import os
 import shutil
@@ -15,15 +15,15 @@ from rich.text import Text
 from lessonbook.report.plain import inert
 from lessonbook.text.clipping import on_one_line
 
-WIDEST, MIN_LAST_COLUMN, GAP = 110, 24, 2
+MAX_WIDTH, MIN_LAST_COLUMN, GAP = 110, 24, 2
 Cell = str | Text
 Rows = list[list[Cell]]
 
 
 def write(file: TextIO, *parts: RenderableType) -> None:
     """Prints the parts. A plain string is never wrapped, so that a command in it can be copied."""
-    width = shutil.get_terminal_size((WIDEST, 24)).columns if file.isatty() or "COLUMNS" in os.environ else WIDEST
-    console = Console(file=file, width=max(20, min(width, WIDEST)), markup=False, emoji=False, highlight=False)
+    width = shutil.get_terminal_size((MAX_WIDTH, 24)).columns if file.isatty() or "COLUMNS" in os.environ else MAX_WIDTH
+    console = Console(file=file, width=max(20, min(width, MAX_WIDTH)), markup=False, emoji=False, highlight=False)
     with console.capture() as capture:
         for part in parts:
             console.print(text(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str), crop=False)
@@ -49,7 +49,7 @@ def section(title: str, *parts: RenderableType, note: str = "") -> RenderableTyp
 def table(
     rows: Iterable[Sequence[Cell]], headings: Sequence[str] = (), *, right: Sequence[int] = (), spaced: bool = False
 ) -> RenderableType:
-    """Short columns, and a last one that wraps. `right` gives the columns of numbers."""
+    """Returns a table of short columns and a last one that wraps. `right` lists the right-aligned columns."""
     cells = [[text(cell) for cell in row] for row in rows]
     wide = Table(
         box=None, show_header=bool(headings), header_style="dim", padding=(0, GAP, int(spaced), 0), pad_edge=False
@@ -71,7 +71,7 @@ def table(
 
 @dataclass(frozen=True)
 class _ByWidth:
-    """Rich would cut the short columns to fit a narrow terminal, and an id must stay whole to be copied."""
+    """Picks a layout by terminal width. Rich would truncate columns, and an id must stay whole to be copied."""
 
     wide: RenderableType
     narrow: RenderableType

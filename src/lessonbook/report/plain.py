@@ -1,4 +1,4 @@
-"""Keeps users' text from acting on a terminal."""
+"""Escapes text from users and tools, so that it cannot control a terminal."""
 
 import json
 import re
@@ -6,17 +6,17 @@ import re
 from lessonbook.text.clipping import clip, on_one_line
 
 # Control characters other than the tab and the line feed, and those that reorder a line.
-_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
-    """The text with each character that a terminal would obey spelled out, as JSON spells it."""
-    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+    """Returns the text with each terminal control character escaped as in JSON."""
+    return _CONTROL_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
-def one_line(text: str, most: int | None = None) -> str:
+def one_line(text: str, max_length: int | None = None) -> str:
     line = on_one_line(text)
-    return inert(line if most is None else clip(line, most, whole_words=True))
+    return inert(line if max_length is None else clip(line, max_length, whole_words=True))
 
 
 def json_text(value: object) -> str:

@@ -12,10 +12,10 @@ from lessonbook.report.plain import one_line
 from lessonbook.report.views import runs_to_open, status
 from lessonbook.text.plurals import counted
 
-MOST_FAILURES, MOST_LESSONS, MOST_FIXES, MOST_FINDINGS = 6, 6, 5, 5
-_BAR = 24
+MAX_FAILURES, MAX_LESSONS, MAX_FIXES, MAX_FINDINGS = 6, 6, 5, 5
+_BAR_WIDTH = 24
 _ABOVE = {"weaknesses": "The failures counted above.", "opportunities": "The lessons above."}
-"""What stands under a heading when earlier sections have said all of it."""
+"""The text for a heading whose items have all appeared in earlier sections."""
 _SHOWN_ELSEWHERE = ("failure", "remedy", "lesson", "performance")
 
 
@@ -24,14 +24,14 @@ def report(result: ReflectionResult, scope: str = "", *, dry_run: bool = False) 
 
 
 def _model_use(llm: LlmDetails) -> str:
-    """What the model was asked and what that cost, or on a dry run would."""
+    """Describes the model's calls, tokens and cost. On a dry run these are estimates."""
     tokens = counted(llm.prompt_tokens + llm.completion_tokens, "token")
     cost = "" if llm.cost is None else f" (${llm.cost:.4f})"
     verb = "would take about" if llm.prompts is not None else "took"
-    said = f"{llm.model} {verb} {counted(llm.calls, 'call')} and {tokens}{cost}."
+    summary = f"{llm.model} {verb} {counted(llm.calls, 'call')} and {tokens}{cost}."
     if llm.coverage is not None:
-        said += f" The kinds of failure read cover {llm.coverage:.0%} of failed runs."
-    return said + (f" Still to be read: {counted(llm.pending, 'run')}." if llm.pending else "")
+        summary += f" It has read samples of the failures behind {llm.coverage:.0%} of failed runs."
+    return summary + (f" Still to be read: {counted(llm.pending, 'run')}." if llm.pending else "")
 
 
 class _Report:
@@ -43,7 +43,7 @@ class _Report:
         self._counts = details.totals
         self._failures = details.failures
         self._recurring = [row for row in self._failures if row.runs > 1]
-        self._numbers = {row.key: number for number, row in enumerate(self._recurring[:MOST_FAILURES], 1)}
+        self._numbers = {row.key: number for number, row in enumerate(self._recurring[:MAX_FAILURES], 1)}
         self._lessons = sorted(result.learning_points, key=lambda point: (point.status not in LIVE, -point.groups))
 
     def parts(self, scope: str) -> Iterator[RenderableType]:
@@ -65,10 +65,10 @@ class _Report:
         metrics, counts = self._metrics, self._counts
         rows: Rows = []
         if metrics.success_rate is not None:
-            said = f"{counts.passed:,} passed, {counts.failed:,} failed"
-            said += f", {counts.no_outcome:,} without an outcome" if counts.no_outcome else ""
-            said += f"; a model judged {counts.judged:,}" if counts.judged else ""
-            rows.append(["Succeed", _bar(metrics.success_rate, "green"), said])
+            summary = f"{counts.passed:,} passed, {counts.failed:,} failed"
+            summary += f", {counts.no_outcome:,} without an outcome" if counts.no_outcome else ""
+            summary += f"; a model judged {counts.judged:,}" if counts.judged else ""
+            rows.append(["Succeed", _bar(metrics.success_rate, "green"), summary])
         calls = f"{counts.failed_calls:,} of {counted(counts.tool_calls, 'tool call')} failed"
         rows.append(["Hit an error", _bar(metrics.error_rate, "red"), calls])
         usage = metrics.resource_usage
@@ -78,7 +78,7 @@ class _Report:
         return section("How it does", table(rows), f"An average run takes {usage['tool_calls']:,.1f} tool calls{more}.")
 
     def _failure_table(self) -> RenderableType:
-        listed = self._recurring[:MOST_FAILURES]
+        listed = self._recurring[:MAX_FAILURES]
         if not listed:
             return section("Recurring failures", "No error occurs in more than one run.")
         columns = {"Cost": "cost", "Runs": "runs"}
@@ -95,7 +95,7 @@ class _Report:
         return section(
             "Recurring failures",
             table(rows, ["#", *columns, "Error, and runs to open"], right=range(len(columns) + 1)),
-            note="cost is in calls: failed ones, and those of extra runs lost",
+            note="cost counts failed calls, plus the calls of runs that the error made fail",
         )
 
     def _findings(self) -> Iterator[RenderableType]:
@@ -107,29 +107,31 @@ class _Report:
             if insight.category not in _SHOWN_ELSEWHERE and insight.description not in elsewhere
         ]
         if found:
-            rows: Rows = [["•", lines(one.description, runs_to_open(one.evidence))] for one in found[:MOST_FINDINGS]]
-            yield section("Findings", table(rows), *_more(len(found) - MOST_FINDINGS))
+            rows: Rows = [["•", lines(one.description, runs_to_open(one.evidence))] for one in found[:MAX_FINDINGS]]
+            yield section("Findings", table(rows), *_more(len(found) - MAX_FINDINGS))
 
     def _lesson_table(self) -> RenderableType:
         if not self._lessons:
             return section("Lessons", "None: the runs show no remedy that holds across tasks.")
-        shown = ([point for point in self._lessons if point.status in LIVE] or self._lessons)[:MOST_LESSONS]
+        shown = ([point for point in self._lessons if point.status in LIVE] or self._lessons)[:MAX_LESSONS]
         rows: Rows = [
             ["draft" if self._dry_run else lines(text(point.id, "dim"), status(point)), self._lesson(point)]
             for point in shown
         ]
         rest = self._lessons[len(shown) :]
         pending = 0 if self._dry_run else sum(point.status == "pending" for point in rest)
-        waiting = [text(f"Pending, for want of evidence or approval: {pending:,} more.", "dim")] if pending else []
+        waiting = (
+            [text(f"Pending until they have more evidence or approval: {pending:,} more.", "dim")] if pending else []
+        )
         return section("Lessons", table(rows, spaced=True), *_more(len(rest) - pending), *waiting)
 
     def _lesson(self, point: LearningPoint) -> Text:
         grounds = self._details.grounds.get(point.id)
-        cited = {id for row in self._recurring[:MOST_FAILURES] for id in row.evidence[:3]}
+        cited = {id for row in self._recurring[:MAX_FAILURES] for id in row.evidence[:3]}
         fresh = sorted(point.evidence, key=cited.__contains__)
         return lines(
             text(one_line(point.lesson), "bold"),
-            grounds or f"It rests on {counted(point.groups, 'task')}.",
+            grounds or f"Supported by {counted(point.groups, 'task')}.",
             Text("  ").join(filter(None, [text(self._refer(point.targets), "dim"), runs_to_open(fresh)])),
         )
 
@@ -138,17 +140,17 @@ class _Report:
         evidence = {insight.description: insight.evidence for insight in self._result.insights}
         for name in ("strengths", "weaknesses", "opportunities", "threats"):
             found = list(dict.fromkeys(getattr(self._result.evaluation, name)))
-            new = self._reach() if name == "opportunities" else []
+            new = self._targeted_calls() if name == "opportunities" else []
             new += [line for line in found if line not in self._details.restates]
-            cells = [lines(line, runs_to_open(evidence.get(line, []))) for line in new[:MOST_FINDINGS]]
+            cells = [lines(line, runs_to_open(evidence.get(line, []))) for line in new[:MAX_FINDINGS]]
             rows.append([name.capitalize(), lines(*cells) or (_ABOVE.get(name, found[0]) if found else "None found.")])
         return section("Assessment", table(rows))
 
-    def _reach(self) -> list[str]:
+    def _targeted_calls(self) -> list[str]:
         targets = {key for point in self._lessons if point.status in LIVE for key in point.targets}
         if calls := sum(row.calls for row in self._failures if row.key in targets):
             total = self._counts.failed_calls
-            return [f"The lessons in use aim at {min(calls, total):,} of the {counted(total, 'failed tool call')}."]
+            return [f"The lessons in use target {min(calls, total):,} of the {counted(total, 'failed tool call')}."]
         return []
 
     def _fixes(self) -> Iterator[RenderableType]:
@@ -157,14 +159,14 @@ class _Report:
             about = FixDetails.from_dict(fix.metadata)
             alike.setdefault(about.title if about.failure in self._numbers else fix.description, []).append(fix)
         rows: Rows = []
-        said = set(alike)
-        for number, (what, fixes) in enumerate(list(alike.items())[:MOST_FIXES], 1):
+        printed = set(alike)
+        for number, (what, fixes) in enumerate(list(alike.items())[:MAX_FIXES], 1):
             refers = self._refer([FixDetails.from_dict(fix.metadata).failure for fix in fixes])
-            how = [text(item, "dim") for item in fixes[0].action_items if item not in said]
-            said.update(fixes[0].action_items)
+            how = [text(item, "dim") for item in fixes[0].action_items if item not in printed]
+            printed.update(fixes[0].action_items)
             rows.append([str(number), lines(one_line(what, 300) + (f" ({refers})" if refers else ""), *how)])
         if rows:
-            yield section("Fixes", table(rows), *_more(len(alike) - MOST_FIXES), note="by impact over effort")
+            yield section("Fixes", table(rows), *_more(len(alike) - MAX_FIXES), note="by impact over effort")
 
     def _refer(self, keys: Sequence[str | None]) -> str:
         numbers = [f"#{number}" for key, number in self._numbers.items() if key in keys]
@@ -176,5 +178,5 @@ def _more(count: int) -> list[Text]:
 
 
 def _bar(share: float, colour: str) -> Text:
-    full = round(share * _BAR)
-    return Text.assemble((f"{share:4.0%} ", "bold"), ("█" * full, colour), ("░" * (_BAR - full), "dim"))
+    full = round(share * _BAR_WIDTH)
+    return Text.assemble((f"{share:4.0%} ", "bold"), ("█" * full, colour), ("░" * (_BAR_WIDTH - full), "dim"))

@@ -12,7 +12,7 @@ from lessonbook.report.plain import one_line
 from lessonbook.text.plurals import counted
 from lessonbook.trials import Effect
 
-LONGEST_VALUE, MOST_CHANGES = 300, 10
+MAX_VALUE_CHARS, MAX_CHANGES = 300, 10
 _COLOURS = {"pending": "dim", "trial": "yellow", "proven": "green", "pinned": "blue", "retired": "red"}
 
 
@@ -62,7 +62,7 @@ def run_view(
     yield Text("  ").join([text(f"Run {run.id}", "bold"), _outcome(run), text(" · ".join(facts), "dim")])
     if full and run.instructions:
         yield section("Instructions", run.instructions)
-    yield section("Task", run.task if full else one_line(run.task, 5 * LONGEST_VALUE))
+    yield section("Task", run.task if full else one_line(run.task, 5 * MAX_VALUE_CHARS))
     if exposures:
         rows = [
             [
@@ -74,10 +74,10 @@ def run_view(
             for seen in exposures
         ]
         yield section("Lessons", table(rows, ["Id", "Was", "Chance", "Lesson"], right=[2]))
-    story = [(number, 1, str(number + 1), _step(step, full)) for number, step in enumerate(run.steps)]
-    story += [(turn.after, 0, turn.role, text(_value(turn.text, full))) for turn in run.turns]
-    if story:
-        ordered = sorted(story, key=lambda event: event[:2])
+    events = [(number, 1, str(number + 1), _step(step, full)) for number, step in enumerate(run.steps)]
+    events += [(turn.after, 0, turn.role, text(_value(turn.text, full))) for turn in run.turns]
+    if events:
+        ordered = sorted(events, key=lambda event: event[:2])
         yield section("Steps", table(([text(who, "dim"), what] for _, _, who, what in ordered), right=[0]))
     ends = {"Output": run.output, "Error": run.error, "Notes": "\n".join(run.notes), "Context": run.context or None}
     yield from (section(title, _value(value, full)) for title, value in ends.items() if as_text(value))
@@ -104,7 +104,7 @@ def lesson_view(
         yield section("Worked example", table([["Task", _value(worked.task, full)], *steps, *ending], right=[0]))
     yield section("Effect", _effect(point, effect))
     changes = [_change(change, before) for before, change in zip([None, *history], history, strict=False)]
-    left_out = 0 if full else max(0, len(changes) - MOST_CHANGES)
+    left_out = 0 if full else max(0, len(changes) - MAX_CHANGES)
     yield section("History", table(changes[left_out:]), note=f"--full adds {left_out:,} earlier" if left_out else "")
 
 
@@ -115,8 +115,8 @@ def _labelled(values: Mapping[str, Sequence[str]]) -> Rows:
 def _change(change: Change, before: Change | None) -> list[Cell]:
     point = change.point
     wording = f"was: {one_line(before.point.lesson)}" if before and before.point.lesson != point.lesson else ""
-    said = lines(f"{change.by}: {change.reason}", text(wording, "dim"))
-    return [f"v{point.version}", _time(change.timestamp), status(point), said]
+    description = lines(f"{change.by}: {change.reason}", text(wording, "dim"))
+    return [f"v{point.version}", _time(change.timestamp), status(point), description]
 
 
 def _effect(point: LearningPoint, effect: Effect) -> Text:
@@ -134,7 +134,7 @@ def _step(step: Step, full: bool) -> Text:
 
 
 def _value(value: object, full: bool) -> str:
-    return as_text(value) if full else one_line(as_text(value), LONGEST_VALUE)
+    return as_text(value) if full else one_line(as_text(value), MAX_VALUE_CHARS)
 
 
 def _outcome(run: Experience | RunSummary) -> Text:

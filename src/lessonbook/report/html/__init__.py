@@ -8,13 +8,13 @@ from lessonbook.report.html.templating import STYLE, environment
 
 __all__ = ["html_report"]
 
-MOST_LESSONS = 200
+MAX_LESSONS = 200
 
 
 def html_report(backend: Backend, scope: str) -> str:
-    """A whole page that fetches nothing. It names runs by their ids, and holds none of their tasks or steps."""
+    """Renders a self-contained page. It names runs by their ids, and holds none of their tasks or steps."""
     if isinstance(backend, HttpBackend):
         return backend.html_report(scope)
     backend = require_local(backend, "The report")
     template = environment().get_template("report.html")
-    return template.render(overview(backend, scope, MOST_LESSONS), scope=scope, written=now(), style=STYLE, url=None)
+    return template.render(overview(backend, scope, MAX_LESSONS), scope=scope, written=now(), style=STYLE, url=None)

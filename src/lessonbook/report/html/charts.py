@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from lessonbook.stats import wilson
 
-MOST_POINTS = 24
-FEWEST_RUNS = 20
-"""In a point. With fewer, the line would show mostly noise."""
+MAX_POINTS = 24
+MIN_RUNS_PER_POINT = 20
+"""The fewest runs in a point. With fewer, the line would show mostly noise."""
 
 
 class CurvePoint(NamedTuple):
@@ -24,8 +24,8 @@ class CurvePoint(NamedTuple):
 
 
 def curve(outcomes: Sequence[tuple[float, bool]]) -> list[CurvePoint]:
-    """Equal shares of the runs rather than of the time, since imports and traffic come in bursts."""
-    points = min(MOST_POINTS, len(outcomes) // FEWEST_RUNS)
+    """Returns points with equal numbers of runs, not equal times, since imports and traffic come in bursts."""
+    points = min(MAX_POINTS, len(outcomes) // MIN_RUNS_PER_POINT)
     if points < 2:
         return []
     edges = [len(outcomes) * number // points for number in range(points + 1)]

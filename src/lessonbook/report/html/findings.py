@@ -9,8 +9,8 @@ from lessonbook.report.html.charts import curve
 from lessonbook.store.queries import Queries
 from lessonbook.trials import Effect
 
-SAMPLE = 10_000
-"""Runs behind the success curve. With more, it is drawn from a sample."""
+MAX_CURVE_RUNS = 10_000
+"""The most runs behind the success curve. With more, it is drawn from a sample."""
 
 
 def latest(backend: LocalBackend, scope: str) -> dict[str, Any]:
@@ -19,14 +19,14 @@ def latest(backend: LocalBackend, scope: str) -> dict[str, Any]:
 
 
 def overview(backend: LocalBackend, scope: str, most_lessons: int) -> dict[str, Any]:
-    views = Queries(backend.store)
-    totals = views.totals(scope)
+    queries = Queries(backend.store)
+    totals = queries.totals(scope)
     return latest(backend, scope) | {
         "totals": totals,
-        "curve": curve(views.outcomes(scope, SAMPLE / max(SAMPLE, totals.decided))),
+        "curve": curve(queries.outcomes(scope, MAX_CURVE_RUNS / max(MAX_CURVE_RUNS, totals.decided))),
         "lift": backend.overall_effect(scope),
-        "statuses": views.statuses(scope),
-        "lessons": with_effects(backend, scope, views.lessons(scope, limit=most_lessons)),
+        "statuses": queries.statuses(scope),
+        "lessons": with_effects(backend, scope, queries.lessons(scope, limit=most_lessons)),
     }
 
 

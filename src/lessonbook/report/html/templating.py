@@ -1,4 +1,4 @@
-"""Jinja, set up so that whatever a template prints is text."""
+"""Sets up Jinja so that every value that a template prints is escaped."""
 
 import json
 from functools import cache
@@ -15,7 +15,7 @@ STYLE = Markup(files(__package__).joinpath("style.css").read_text(encoding="utf-
 
 @cache
 def environment(*packages: str) -> Environment:
-    """Has the shared templates, and those of these packages."""
+    """Returns an environment with the shared templates, and those of these packages."""
     jinja = Environment(
         loader=ChoiceLoader([PackageLoader(package) for package in (*packages, __package__)]),
         autoescape=True,
@@ -38,12 +38,12 @@ def environment(*packages: str) -> Environment:
 
 
 def _visible(value: object) -> object:
-    """Spells out control characters, which could hide words from a reviewer or reorder them."""
+    """Escapes control characters, which could hide words from a reviewer or reorder them."""
     return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Formats a share, and never rounds it to 0% or 100%."""
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
