@@ -27,14 +27,14 @@ def until(condition):
 
 
 @contextmanager
-def serving(location, *, port=0, largest_body=2**22, **options):
+def serving(location, *, port=0, max_body_bytes=2**22, **options):
     """Gives the server's `url`, `port`, `app`, `book` and `tokens`, and `http`, a client that has its token."""
     with (
         listen("127.0.0.1", port) as listener,
         Lessonbook(location, **{"embedder": None, "background": False, "holdout": 0} | options) as book,
         httpx2.Client(base_url=address(listener), headers=bearer(TOKEN), trust_env=False, timeout=30) as http,
     ):
-        app = create_app(book, TOKEN, largest_body=largest_body)
+        app = create_app(book, TOKEN, max_body_bytes=max_body_bytes)
         server = server_for(app)
         thread = threading.Thread(target=server.run, args=[[listener]])
         url, port = address(listener), listener.getsockname()[1]

@@ -11,7 +11,7 @@ from lessonbook.errors import UsageError
 
 
 @contextmanager
-def explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
+def explain_os_errors(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
     """Converts an `OSError` in the block to a `UsageError` that says "Cannot <verb> <path>" and why."""
     try:
         yield
@@ -19,7 +19,7 @@ def explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
         raise UsageError(f"Cannot {verb} {os.fspath(path)}: {str(error.strerror or error).lower()}.") from error
 
 
-def is_there(path: Path) -> bool:
+def regular_file_exists(path: Path) -> bool:
     """Returns whether the file exists. Raises `UsageError` for a folder or a device, which must not be replaced."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. Give the name of a file.")
@@ -46,11 +46,11 @@ def atomic_write(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+def replace_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """`atomic_write` for a path that a user named. It follows links, makes folders, and explains its errors."""
-    with explained("write", path):
+    with explain_os_errors("write", path):
         target = Path(os.path.realpath(path))
-        if is_there(target) and not os.access(target, os.W_OK):
+        if regular_file_exists(target) and not os.access(target, os.W_OK):
             raise PermissionError("it is read-only")
         target.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(target, mode) as file:

@@ -29,7 +29,7 @@ class Recorder:
         self.backend = backend
         name = new_id() if backend.name == ":memory:" else backend.name
         self.outbox = Outbox(name, backend.path, backend.token_id)
-        if count := sum(map(len, self.outbox.of_others().values())):
+        if count := sum(map(len, self.outbox.waiting_for_other_tokens().values())):
             log.warning(
                 "Runs that were recorded with another token wait for %s, %d in all. See `lessonbook outbox --db %s`.",
                 *(name, count, name),
@@ -70,7 +70,7 @@ class Recorder:
         except NotFoundError:
             return None
 
-    def group_after(self, task: object, group: str | None = None) -> str:
+    def continuation_group(self, task: object, group: str | None = None) -> str:
         """Returns the `group` that puts a later run in one group with an earlier run of this task and group."""
         return serialize_run(Experience(input=task, group=group), self.backend.redactor).run.sequel_group
 

@@ -18,12 +18,12 @@ from lessonbook.recording.serialize import describe, snapshot, to_step
 from lessonbook.records import Example, Experience, LearningPoint, Outcome, Step, Turn, as_text, new_id, now
 from lessonbook.threads import shielded
 
-active: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
+active_run: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
 
 
 def current_run() -> "Run | None":
     """Returns the run whose `with` block this thread or async task is in, or None."""
-    run = active.get()
+    run = active_run.get()
     return run if run and run.experience is None else None
 
 
@@ -189,7 +189,7 @@ class Run:
 
     def __enter__(self) -> Self:
         self._assign()
-        self._context_token = active.set(self)
+        self._context_token = active_run.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -226,7 +226,7 @@ class Run:
 
     def _deactivate(self) -> None:
         with suppress(ValueError):  # A generator may be closed from another context.
-            active.reset(self._context_token)
+            active_run.reset(self._context_token)
 
     def _assign(self) -> Assignment:
         if self._assignment is None:

@@ -21,7 +21,7 @@ from lessonbook.adapters import anthropic as for_anthropic
 from lessonbook.adapters import labelled
 from lessonbook.adapters.core import loops
 from lessonbook.adapters.openai import with_lessons
-from lessonbook.text.injection import OPEN
+from lessonbook.text.injection import OPEN_TAG
 from tests.worlds import ok, play, run
 
 TASK = {"role": "user", "content": "Refund order 7"}
@@ -107,8 +107,8 @@ def test_a_history_that_the_provider_keeps_gets_the_lessons_once(book, client, m
             previous = {"previous_response_id": reply.id}
             calls = [item for item in reply.output if item.type == "function_call"]
             given = [{"type": "function_call_output", "call_id": call.call_id, "output": "fine"} for call in calls]
-    assert str(model.kept[reply.id]).count(OPEN) == 1
-    assert model.requests[-1].body["instructions"].startswith(f"{shop.SYSTEM}\n\n{OPEN}")
+    assert str(model.kept[reply.id]).count(OPEN_TAG) == 1
+    assert model.requests[-1].body["instructions"].startswith(f"{shop.SYSTEM}\n\n{OPEN_TAG}")
     assert [[step.result for step in run.steps] for run in book.experiences()] == [["fine"] * n for n in (2, 3, 3)]
     assert len({run.group_key for run in book.experiences()}) == 1
 
@@ -170,7 +170,7 @@ def test_fault_14_reflection_through_the_agents_client_is_no_run(location, book,
     with Lessonbook(location, llm=llm, embedder=None, background=False) as reflector:
         reflector.reflect()
     assert model.requests
-    assert not any(OPEN in request.task for request in model.requests)
+    assert not any(OPEN_TAG in request.task for request in model.requests)
     assert len(book.runs()) == 12
 
 

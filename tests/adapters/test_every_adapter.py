@@ -14,7 +14,7 @@ from examples.frameworks.stand_in import refunder
 from lessonbook.adapters import labelled, learns, recorded
 from lessonbook.adapters.core.loops import open_loops
 from lessonbook.formats.core import messages
-from lessonbook.text.injection import OPEN
+from lessonbook.text.injection import OPEN_TAG
 
 STUMBLE = [("refund", True), ("load_order", False), ("refund", False)]
 
@@ -24,7 +24,7 @@ def steps(run):
 
 
 def blocks(request):
-    return sum(text.count(OPEN) for _, text in request.turns)
+    return sum(text.count(OPEN_TAG) for _, text in request.turns)
 
 
 def test_a_run_is_recorded(any_way, book, model):
@@ -47,11 +47,11 @@ def test_lessons_and_examples_come_just_before_the_task(any_way, book, model, te
     history = any_way.ask("Refund order 7")
     first = model.requests[0]
     assert [role for role, _ in first.turns] == ["system", "user", *["call", "result"] * 2, "assistant", "user"]
-    assert first.task.startswith(OPEN)
+    assert first.task.startswith(OPEN_TAG)
     assert first.task.endswith("Refund order 7")
     [run] = book.experiences()
     assert (run.task, steps(run)) == ("Refund order 7", STUMBLE[1:])
-    assert OPEN not in str(history)
+    assert OPEN_TAG not in str(history)
     assert "order 11" not in str(history)
 
 
@@ -83,7 +83,7 @@ def test_a_hint_follows_a_failed_step_and_stays_there(rig, book, model, teach):
     assert [blocks(request) for request in model.requests] == [0, 1, 1, 1]
     assert "Call load_order before refund." in model.requests[1].turns[-1][1]
     assert all(after.turns[: len(before.turns)] == before.turns for before, after in pairwise(model.requests))
-    assert OPEN not in str(history) + next(book.experiences()).model_dump_json()
+    assert OPEN_TAG not in str(history) + next(book.experiences()).model_dump_json()
 
 
 def test_fault_17_ten_turns_keep_the_prefix_and_the_lessons(rig, book, model, teach):
@@ -99,7 +99,7 @@ def test_fault_17_ten_turns_keep_the_prefix_and_the_lessons(rig, book, model, te
         assert after.body[key][: len(before.body[key])] == before.body[key]
         assert after.body | {key: None} == before.body | {key: None}
     assert model.requests[0].turns[0] == ("system", shop.SYSTEM)
-    assert [text for role, text in model.requests[-1].turns if role == "user" and OPEN in text] == [
+    assert [text for role, text in model.requests[-1].turns if role == "user" and OPEN_TAG in text] == [
         model.requests[0].task
     ]
     [stored] = book.experiences()

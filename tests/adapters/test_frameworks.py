@@ -29,7 +29,7 @@ from examples.frameworks import shop
 from lessonbook import current_run
 from lessonbook.adapters import langchain, pydantic_ai, recorded
 from lessonbook.adapters.openai_agents import with_lessons
-from lessonbook.text.injection import OPEN
+from lessonbook.text.injection import OPEN_TAG
 
 ASK = {"messages": [("user", "Refund order 7")]}
 
@@ -100,7 +100,7 @@ def test_a_checkpointer_stores_no_lesson_and_a_pause_loses_no_step(book, graph, 
     thread = {"configurable": {"thread_id": "1"}}
     agent.invoke(ASK, thread)
     agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), thread)
-    assert OPEN not in str(list(agent.get_state_history(thread)))
+    assert OPEN_TAG not in str(list(agent.get_state_history(thread)))
     assert [(run.task, run.success, [step.result for step in run.steps]) for run in book.experiences()] == [
         ("Refund order 7", None, ["paid"]),
         ("Refund order 7", None, ["paid", "refunded"]),
@@ -156,9 +156,9 @@ def test_a_session_of_the_agents_sdk_stores_no_lesson(book, sdk_agent, teach, mo
 
     items = asyncio.run(conversation())
     assert [item["content"] for item in items if item.get("role") == "user"] == ["Refund order 1", "Refund order 2"]
-    assert OPEN not in str(items)
+    assert OPEN_TAG not in str(items)
     assert "lbook" not in str(items)
-    assert str(model.requests[-1].turns).count(OPEN) == 1
+    assert str(model.requests[-1].turns).count(OPEN_TAG) == 1
 
 
 @pytest.mark.parametrize("is_stream", [False, True])
@@ -167,7 +167,7 @@ def test_a_chained_run_of_the_agents_sdk_sends_everything_once(book, sdk_agent, 
     teach()
     runner = with_lessons(agents.Runner, book)
     asyncio.run(drive(runner, sdk_agent(), task, is_stream, auto_previous_response_id=True))
-    assert [str(request.turns).count(OPEN) for request in model.requests[1:]] == [1 + ("Refund" in task)] * 3
+    assert [str(request.turns).count(OPEN_TAG) for request in model.requests[1:]] == [1 + ("Refund" in task)] * 3
     assert str(model.requests[-1].turns).count(task) == 1
     assert [step.result for step in next(book.experiences()).steps] == [None, "paid", "refunded"]
 
@@ -228,4 +228,4 @@ def test_handoffs_are_one_run_and_an_agent_as_a_tool_is_one_step(book, sdk_agent
     triage = sdk_agent(name="Triage").clone(tools=[], handoffs=[refunds])
     asyncio.run(with_lessons(agents.Runner, book).run(triage, "Refund order 7"))
     assert [[step.tool for step in run.steps] for run in book.experiences()] == [["transfer_to_refunds", "ask"]]
-    assert [OPEN in request.task for request in model.requests] == [True, True, False, True]
+    assert [OPEN_TAG in request.task for request in model.requests] == [True, True, False, True]

@@ -68,7 +68,7 @@ def test_a_run_whose_receipt_was_lost_is_stored_once(server, outbox, monkeypatch
 
 
 def test_refused_runs_stay_and_block_no_other(location, outbox, monkeypatch):
-    with serving(location, largest_body=10_000) as server:
+    with serving(location, max_body_bytes=10_000) as server:
         with Lessonbook(server.url, token=server.tokens.create("shop", "agent", "shop")) as book:
             work(book, "large", "word " * 5000, scope="shop")
             work(book, "foreign", scope="bank")
@@ -79,7 +79,7 @@ def test_refused_runs_stay_and_block_no_other(location, outbox, monkeypatch):
         assert waiting(outbox) == 3
     with serving(location, port=server.port) as server, Lessonbook(server.url, token=TOKEN) as book:
         monkeypatch.setenv("LESSONBOOK_TOKEN", TOKEN)
-        for sender in book.recorder.outbox.of_others():
+        for sender in book.recorder.outbox.waiting_for_other_tokens():
             assert command(["outbox", "--db", server.url, "--deliver", sender]) == 0
         assert sorted(ids(book, scope="shop")) == ["fine", "large", "unknown"]
         assert (ids(book, scope="bank"), waiting(outbox)) == (["foreign"], 0)
@@ -164,7 +164,7 @@ def test_a_forked_child_uses_its_own_connection(server):
 
 def test_an_import_names_a_run_that_is_too_large_and_takes_the_rest(location):
     runs = [Experience(id=str(number), input="word " * (5000 if number == 3 else 100)) for number in range(40)]
-    with serving(location, largest_body=10_000) as server, Lessonbook(server.url, token=TOKEN) as book:
+    with serving(location, max_body_bytes=10_000) as server, Lessonbook(server.url, token=TOKEN) as book:
         result = book.add_experiences(runs)
     assert (result.imported, [each.file for each in result.skipped]) == (39, ["run 3"])
 

@@ -12,7 +12,7 @@ from benchmarks.soak import word
 from lessonbook import Experience, LogError, Step
 from lessonbook.formats import read_logs
 from lessonbook.lessons.anonymize import Vocabulary, is_personal
-from lessonbook.text.injection import gives_orders, strip_lessons
+from lessonbook.text.injection import looks_like_injection, strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.signatures import failure_key
 from lessonbook.text.tool_errors import error_in
@@ -60,7 +60,7 @@ def handle(text):
     Redactor().json(json.dumps({"note": text, "password": text}).encode())
     failure_key(Step(tool="bash", arguments={"command": text}, error=text))
     vocabulary = Vocabulary([Experience(input=text, notes=[f'"{text}'])])
-    for check in (error_in, gives_orders, strip_lessons, vocabulary.mask, vocabulary.scrub):
+    for check in (error_in, looks_like_injection, strip_lessons, vocabulary.mask, vocabulary.scrub):
         check(text)
     is_personal(text, text)
 

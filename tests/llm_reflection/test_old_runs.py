@@ -10,7 +10,7 @@ from tests.llm_reflection.scripts import CHECK, add, asked, statuses
 
 @pytest.fixture(autouse=True)
 def short_memory(monkeypatch):
-    monkeypatch.setattr("lessonbook.store.backlog._LOOK_BACK", 20)
+    monkeypatch.setattr("lessonbook.store.backlog._MAX_LOOK_BACK_ROWS", 20)
 
 
 def test_fault_15_a_session_on_new_runs_does_not_load_the_old_ones(book, monkeypatch):

@@ -106,7 +106,7 @@ def test_a_trace_that_is_not_yet_a_run_survives_a_move(book):
             SpanStore(old.backend.store).add(conn, "default", "trace", [b"span"], rooted=False)
         load_jsonl(book, io.BytesIO(dumped(old)))
     with book.backend.store.read() as conn:
-        assert SpanStore(book.backend.store).untold(conn, "default", "trace") == ([b"span"], None)
+        assert SpanStore(book.backend.store).unconverted(conn, "default", "trace") == ([b"span"], None)
 
 
 def test_a_dump_holds_one_scope_if_asked_and_no_token(source):

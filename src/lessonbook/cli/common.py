@@ -15,7 +15,7 @@ import typer
 from lessonbook import defaults, environment
 from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
 from lessonbook.errors import NotFoundError, UsageError
-from lessonbook.report.plain import inert, json_text
+from lessonbook.report.plain import escape_controls, json_text
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -192,7 +192,7 @@ def show(*parts: "RenderableType") -> None:
 
 def warn(message: str) -> None:
     """Prints text on standard error, where it never mixes with JSON."""
-    print(inert(message), file=sys.stderr)
+    print(escape_controls(message), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -202,7 +202,7 @@ def print_json(value: object) -> None:
 
 def say(message: str) -> None:
     """Prints a sentence on standard output, without the cost of importing Rich."""
-    print(inert(message), flush=True)
+    print(escape_controls(message), flush=True)
 
 
 def answer(value: object, sentence: str, as_json: bool) -> None:

@@ -19,14 +19,14 @@ def report(
     at: Target,
 ) -> None:
     """Write the findings as one HTML file to forward. It names runs, and holds none of their tasks or steps."""
-    from lessonbook.files import replacing
+    from lessonbook.files import replace_file
 
     # A typo must not overwrite a log or the book.
     if file != "-" and Path(file).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report is written to a file that ends in .html, not to {file}. A book goes after --db.")
     html = _html(at)
     if file != "-":
-        with replacing(Path(file)) as written:
+        with replace_file(Path(file)) as written:
             written.write(html.encode())
         answer({"path": file}, f"Wrote {file}. Open it in a browser.", at.as_json)
     elif at.as_json:

@@ -65,7 +65,7 @@ def serve(
             **vars(learning),
         ) as book,
     ):
-        server = create_app(book, token, hosts=[host, *(allow_host or ())], largest_body=max_megabytes * 2**20)
+        server = create_app(book, token, hosts=[host, *(allow_host or ())], max_body_bytes=max_megabytes * 2**20)
         print(f"Serving {book.backend.name} on {address(socket)}", flush=True)
         if not given:
             print(f"Token: {token}\nIt lasts until the server stops. Set LESSONBOOK_TOKEN to keep one.", flush=True)

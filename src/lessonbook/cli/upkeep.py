@@ -77,7 +77,7 @@ def outbox(
 
     with open_book(db) as book:
         box = book.recorder.outbox
-        others = box.of_others()
+        others = box.waiting_for_other_tokens()
         if deliver is None:
             for sender, paths in others.items():
                 if items := list(filter(None, map(box.read, paths))):

@@ -8,7 +8,15 @@ from typing import Any
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.documents import Damage, Entry, entries
-from lessonbook.formats.core.fields import Fields, RawRecord, content_hash, dig, normalize_name, tokens_in, well_formed
+from lessonbook.formats.core.fields import (
+    Fields,
+    RawRecord,
+    as_log_errors,
+    content_hash,
+    dig,
+    normalize_name,
+    tokens_in,
+)
 from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.core.transcripts import TranscriptReader, user_text
@@ -42,7 +50,7 @@ def read_transcript(lines: Iterable[str | bytes | Mapping[str, Any]]) -> list[Lo
         if isinstance(entry, Damage):
             reader.on_damage(entry)
         elif isinstance(entry.value, dict) and reader.accepts(record := RawRecord(entry.value)):
-            with suppress(LogError), well_formed():
+            with suppress(LogError), as_log_errors():
                 found += reader.read(record, entry)
     return [*found, *reader.finish()]
 

@@ -8,7 +8,7 @@ from lessonbook.errors import LogError
 from lessonbook.formats.chats import Chats
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import Damage, Entry
-from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, SESSION_IDS, THREAD_IDS, RawRecord, well_formed
+from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, SESSION_IDS, THREAD_IDS, RawRecord, as_log_errors
 from lessonbook.formats.core.messages import Conversation, text_of
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.scores import NOTES, SCORES, VERDICTS
@@ -76,7 +76,7 @@ class Events(Reader):
             try:
                 if thread.lost:
                     raise LogError(f"the run that starts here is left out, because line {thread.lost} is damaged")
-                with well_formed():
+                with as_log_errors():
                     found = chats.add_run(thread.conversation, RawRecord(thread.about))
             except LogError as error:
                 found = [self.log.skip(thread.line, str(error))]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lessonbook.formats.core.dialects import CALL_KEYS, RESULT_KEYS
-from lessonbook.formats.core.fields import RawRecord, decode_json, dig, number, tokens_in, well_formed
+from lessonbook.formats.core.fields import RawRecord, as_log_errors, decode_json, dig, number, tokens_in
 from lessonbook.formats.core.messages import text_of
 from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
@@ -54,9 +54,9 @@ def from_otlp(*documents: Mapping[str, Any]) -> list[Experience]:
         book.add_experiences(from_otlp(json.loads(Path("traces.json").read_text())))
     """
     traces = Traces()
-    with well_formed():
+    with as_log_errors():
         for document in documents:
-            for part in parts_of(document):
+            for part in spans_and_scores(document):
                 traces.add(part, "", None)
     return [found for found in traces.finish() if isinstance(found, Experience)]
 
@@ -66,10 +66,10 @@ class Otlp(TraceReader):
         return record.has("resourceSpans", *_SCOPES) or bool(record.first("batches.0.resource", "trace.resourceSpans"))
 
     def parts(self, record: RawRecord) -> Iterable[Span | Score]:
-        return parts_of(record.raw, self.log.fields.group)
+        return spans_and_scores(record.raw, self.log.fields.group)
 
 
-def parts_of(document: Mapping[str, Any], group: str | None = None) -> Iterator[Span | Score]:
+def spans_and_scores(document: Mapping[str, Any], group: str | None = None) -> Iterator[Span | Score]:
     """The spans and scores in a document. `group` names the attribute that ties runs together."""
     for resource in RawRecord(document).first("resourceSpans", "batches", "trace.resourceSpans") or [document]:
         for scope in RawRecord(resource).first(*_SCOPES) or ():

@@ -11,7 +11,7 @@ from lessonbook.formats.claude_code import ClaudeCode
 from lessonbook.formats.codex import Codex
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import CHUNK, Damage, Entry, entries
-from lessonbook.formats.core.fields import RawRecord, well_formed
+from lessonbook.formats.core.fields import RawRecord, as_log_errors
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.events import Events
@@ -83,7 +83,7 @@ class _Readers:
             return None
         reader: Reader | None = None
         try:
-            with well_formed():
+            with as_log_errors():
                 record = RawRecord(value)
                 if messages := self._events.interleaved_messages(record):
                     return self._each(messages, entry)
@@ -119,7 +119,7 @@ class _Readers:
     def _holds_run(self, value: Any) -> bool:
         """Whether the value is a whole run. A single message or outcome may be part of a run in an unknown format."""
         whole = (reader for reader in self._all if not isinstance(reader, Events | Outcomes))
-        with suppress(LogError), well_formed():
+        with suppress(LogError), as_log_errors():
             record = RawRecord(value)
             return any(reader.accepts(record) for reader in whole)
         return False

@@ -9,7 +9,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from lessonbook.records import MIN_GROUPS, Experience, as_text
-from lessonbook.text.names import CHINESE_NAME, HANDLE, ROLE_IN_CHINESE, SURNAMES
+from lessonbook.text.names import CHINESE_NAME, ROLE_IN_CHINESE, SURNAMES, USER_NAME
 from lessonbook.text.words import STOP_WORDS
 
 _HAN = "\u3400-\u9fff"
@@ -32,7 +32,7 @@ _PERSONAL_VALUES = [
     ),
     re.compile(rf"(?:我叫|我是|姓名[:：]?)([{_HAN}]{{2,3}})"),
     re.compile(rf"(?:{ROLE_IN_CHINESE})({CHINESE_NAME})"),
-    re.compile(rf" ({HANDLE})"),
+    re.compile(rf" ({USER_NAME})"),
 ]
 _FULL_NAME = re.compile(r"[A-Z](?:(?<=[a-z,] .)|(?<=\".))[a-z]{1,20}(?: [A-Z][a-z]{1,20}){1,2}\b")
 _WORD_PAIR = re.compile(r"\b(?=([^\W\d_]{2,30}) ([^\W\d_]{2,30})\b)")

@@ -12,7 +12,7 @@ from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint, Status, now
 from lessonbook.store import Store, StoredRun
 
-EXAMPLES = 40
+MAX_CITED_RUNS = 40
 """The maximum number of example tasks, and of run ids, kept with a lesson."""
 MAX_EXAMPLE_CHARS = 400
 
@@ -123,7 +123,7 @@ class Curator:
             return None
         groups = max(draft.groups, len({stored.run.group_key for stored in support}))
         point = draft.model_copy(
-            update=cited(draft, support, self._boilerplate_stripper(scope))
+            update=citation_fields(draft, support, self._boilerplate_stripper(scope))
             | {"groups": groups, "status": "pending", "held": self.review}
         )
         point = point.model_copy(update={"status": self._status(point, draft, trusted)})
@@ -144,7 +144,7 @@ class Curator:
         lessons = self._store.lessons
         if old.status == "retired" and not (draft.approved or self._should_revive(scope, old, support)):
             return old
-        known = {group for _, group in lessons.supporters(scope, old.id, 10 * EXAMPLES)}
+        known = {group for _, group in lessons.supporters(scope, old.id, 10 * MAX_CITED_RUNS)}
         fresh = [stored for stored in support if stored.run.group_key not in known]
         lessons.support(conn, scope, old.id, _evidence_rows(support))
         groups = max(old.groups, draft.groups, lessons.count_groups(scope, old.id))
@@ -162,7 +162,7 @@ class Curator:
         newest = max((stored.run.timestamp for stored in support), default=old.timestamp)
         if groups > old.groups * 1.02 or newest - old.timestamp > timedelta(days=1) or old.status == "retired":
             confidence = max(old.confidence, draft.confidence, support_confidence(groups) * draft.confidence)
-            fields |= cited(old.model_copy(update=fields), fresh, self._boilerplate_stripper(scope))
+            fields |= citation_fields(old.model_copy(update=fields), fresh, self._boilerplate_stripper(scope))
             fields |= {"groups": groups, "confidence": confidence, "timestamp": now()}
         new = old.model_copy(update=fields)
         new = new.model_copy(update={"status": self._status(new, draft, trusted)})
@@ -202,7 +202,7 @@ def support_confidence(groups: int) -> float:
     return (groups + 1) / (groups + 2)
 
 
-def cited(
+def citation_fields(
     point: LearningPoint, support: Sequence[StoredRun], clean: Callable[[str], str] = str
 ) -> dict[str, list[str]]:
     """Returns the lesson's `examples` and `evidence`, with the latest supporting run of each group added in front."""
@@ -217,7 +217,7 @@ def cited(
 def _prepend_new(new: list[str], old: list[str]) -> list[str]:
     """Puts the items that are new in front of the old ones, dropping the oldest beyond the limit."""
     added = [item for item in dict.fromkeys(new) if item not in old]
-    return (added + old)[: max(EXAMPLES, len(old))]
+    return (added + old)[: max(MAX_CITED_RUNS, len(old))]
 
 
 def _evidence_rows(support: Sequence[StoredRun]) -> list[tuple[int, str]]:

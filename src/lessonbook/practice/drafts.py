@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lessonbook.practice.failures import AttemptFailure, calls, quoted_line
 from lessonbook.records import Example, Experience, LearningPoint, Step, as_text, digest
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.signatures import action
 from lessonbook.text.words import mostly_chinese
 
@@ -47,7 +47,7 @@ def worked_example(run: Experience) -> Example | None:
     steps = [step.model_copy(update={"result": _if_short(step.result)}) for step in run.steps if step.error is None]
     example = Example(task=run.task, steps=steps, output=_if_short(run.output) if steps else run.output)
     text = as_text(example)
-    return example if len(text) <= MAX_EXAMPLE_CHARS and not gives_orders(text) else None
+    return example if len(text) <= MAX_EXAMPLE_CHARS and not looks_like_injection(text) else None
 
 
 def draft(passed: Experience, failed: Sequence[Experience]) -> LearningPoint:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lessonbook.records import Experience, Step, as_text
 from lessonbook.text.clipping import clip, on_one_line
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.signatures import failure_key, headline, last_unrecovered_failure
 
 MAX_QUOTE_CHARS = 240
@@ -41,4 +41,6 @@ def _message_key(message: str) -> str:
 
 
 def _quotable(text: str) -> str:
-    return "" if gives_orders(text[: 10 * MAX_QUOTE_CHARS]) else quoted_line(text).replace('"', "'").rstrip(".。")
+    return (
+        "" if looks_like_injection(text[: 10 * MAX_QUOTE_CHARS]) else quoted_line(text).replace('"', "'").rstrip(".。")
+    )

@@ -103,7 +103,7 @@ class Outbox:
         """Returns the paths of all items, on disk or in memory, oldest first."""
         return sorted({*list(self._in_memory), *self.folder.glob("*.json")})
 
-    def of_others(self) -> dict[str, list[Path]]:
+    def waiting_for_other_tokens(self) -> dict[str, list[Path]]:
         """Returns the items queued for the same server under other tokens, by token id, oldest first."""
         found: dict[str, list[Path]] = {}
         for path in sorted(self.folder.parent.glob(self._other_tokens_glob)) if self._other_tokens_glob else ():

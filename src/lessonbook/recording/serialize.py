@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from lessonbook.records import Experience, Step, as_text, digest
 from lessonbook.store import SerializedRun
-from lessonbook.text.injection import OPEN, strip_lessons
+from lessonbook.text.injection import OPEN_TAG, strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.signatures import failure_key
 from lessonbook.text.tool_errors import error_in
@@ -101,7 +101,7 @@ def plain_json(value: Any) -> bytes:
 
 def _cleaned(raw: bytes, redactor: Redactor) -> bytes:
     clean = redactor.json(raw)
-    return orjson.dumps(_without_lessons(orjson.loads(clean))) if OPEN.encode() in clean else clean
+    return orjson.dumps(_without_lessons(orjson.loads(clean))) if OPEN_TAG.encode() in clean else clean
 
 
 def _json_default(value: Any) -> Any:

@@ -60,7 +60,7 @@ class ReflectionRunner:
         """Returns the scopes with `enough` changes, or with any change and no reflection since the time `stale`."""
         checkpoints = (
             (scope, change, *_checkpoint(state))
-            for scope, change, state in self._store.scopes.changes_beside(_REFLECTED)
+            for scope, change, state in self._store.scopes.changes_with_state(_REFLECTED)
         )
         return [scope for scope, change, seen, at in checkpoints if change - seen >= (1 if at < stale else enough)]
 
@@ -81,7 +81,7 @@ class ReflectionRunner:
                 return None
             if held and not dry_run:
                 prune(self._store, self._curator, scope)
-            change, forgetting = self._store.scopes.change(scope), self._store.scopes.last_forgetting(scope)
+            change, forgetting = self._store.scopes.change(scope), self._store.scopes.forget_marker(scope)
             result = self._counting.on_book(scope, type, stop, store=not dry_run)
             if not self._llm and not dry_run:
                 noted = self._counting.on_notes(scope, _checkpoint(self._store.scopes.state(scope, _REFLECTED))[0])
@@ -99,7 +99,7 @@ class ReflectionRunner:
             with self._store.write(scope) as conn:
                 if self._store.scopes.change(scope) >= max(change, 1):  # Otherwise the scope is empty or was erased.
                     self._store.reflections.add(conn, scope, result)
-                    if self._store.scopes.last_forgetting(scope) != forgetting:  # It may describe the forgotten run.
+                    if self._store.scopes.forget_marker(scope) != forgetting:  # It may describe the forgotten run.
                         self._store.reflections.erase_citing(conn, scope, result.id)
                     if not stop.is_set():
                         self._store.scopes.save_state(conn, scope, _REFLECTED, b"%d %d" % (change, time.time()))

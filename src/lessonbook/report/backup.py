@@ -3,27 +3,24 @@
 import gzip
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-import sqlalchemy as sa
-
 from lessonbook.backends import require_local
 from lessonbook.book import Lessonbook
 from lessonbook.errors import LogError, UsageError
-from lessonbook.files import explained, is_there, replacing
+from lessonbook.files import explain_os_errors, regular_file_exists, replace_file
 from lessonbook.formats.core.streams import Stream
-from lessonbook.reflection.counting.counts import Counts
+from lessonbook.reflection.counting.stored_counts import renumber
 from lessonbook.settings import checked_scope
 from lessonbook.store import Store
-from lessonbook.store.dump import OPENING, dump, restore
+from lessonbook.store.dump import DUMP_PREFIX, dump, restore
 
 MAX_LINE_CHARS = 1_000_000_000
 """The largest value that SQLite or PostgreSQL can hold."""
-_COUNTS_STATE = "census"
 """The name under which `reflection.counting.stored_counts` stores a scope's counts."""
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -53,10 +50,10 @@ def export_jsonl(book: Lessonbook, to: File, *, scope: str | None = None) -> dic
         file: IO[bytes] | gzip.GzipFile
         if isinstance(to, str | os.PathLike):
             path = Path(to).expanduser()
-            with explained("write", path):
-                if is_there(path) and path.stat().st_size and not is_dump(path):
+            with explain_os_errors("write", path):
+                if regular_file_exists(path) and path.stat().st_size and not is_dump(path):
                     raise UsageError(f"{path} exists and is not a dump of a book. Choose another name, or remove it.")
-            file = stack.enter_context(replacing(path, 0o600))
+            file = stack.enter_context(replace_file(path, 0o600))
             if path.suffix.lower() == ".gz":
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
         else:
@@ -93,28 +90,17 @@ def load_jsonl(book: Lessonbook, source: File, *, rename: str | None = None) -> 
         name = "The input"
         if isinstance(source, str | os.PathLike):
             name = os.fspath(source)
-            with explained("read", name):
+            with explain_os_errors("read", name):
                 source = stack.enter_context(Path(name).expanduser().open("rb"))
         try:
-            return dict(restore(store, _lines(source), scope, partial(_renumber, store)))
+            return dict(restore(store, _lines(source), scope, partial(renumber, store)))
         except LogError as error:
             raise LogError(f"{name}: {error}") from None
 
 
 def is_dump(path: Path) -> bool:
-    with explained("read", path), path.open("rb") as file:
-        return _stream(file).text().read(len(OPENING)) == OPENING
-
-
-def _renumber(store: Store, conn: sa.Connection, scope: str, numbers: Mapping[int, int]) -> None:
-    """Updates the run numbers in the stored counts. Recounting would lose the runs that were trimmed."""
-    if state := store.scopes.state(scope, _COUNTS_STATE):
-        counts = Counts(state)
-        counts.latest = {
-            subject: {group: numbers[number] for group, number in latest.items() if number in numbers}
-            for subject, latest in counts.latest.items()
-        }
-        store.scopes.save_state(conn, scope, _COUNTS_STATE, counts.dump())
+    with explain_os_errors("read", path), path.open("rb") as file:
+        return _stream(file).text().read(len(DUMP_PREFIX)) == DUMP_PREFIX
 
 
 def _stream(file: IO[bytes]) -> Stream:

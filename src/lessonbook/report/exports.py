@@ -9,10 +9,10 @@ from urllib.parse import quote
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
-from lessonbook.files import explained, is_there, replacing
+from lessonbook.files import explain_os_errors, regular_file_exists, replace_file
 from lessonbook.recall.prompt import render
 from lessonbook.records import LIVE, LearningPoint
-from lessonbook.report.plain import inert
+from lessonbook.report.plain import escape_controls
 
 _NOTICE = "<!-- Written by `lessonbook export`, which replaces whatever stands between these markers. -->"
 _MARKER = re.compile(r"(?<![^\r\n\ufeff])[ \t]*<!-- *lessonbook:(begin|end) +(\S+) *-->(?=[ \t]*(?:[\r\n]|\Z))")
@@ -102,15 +102,15 @@ def export_skill(
 
 def block(lessons: list[LearningPoint], scope: str) -> str:
     """Renders the block. It has a prompt's tags, so a transcript that echoes the file is not new evidence."""
-    name, body = quote(scope, safe=""), _AGENT_SYNTAX.sub(r"\\", inert(render(lessons).strip()))
+    name, body = quote(scope, safe=""), _AGENT_SYNTAX.sub(r"\\", escape_controls(render(lessons).strip()))
     lines = [f"<!-- lessonbook:begin {name} -->", _NOTICE, body, f"<!-- lessonbook:end {name} -->"]
     return "\n".join(filter(None, lines))
 
 
 def _read(path: Path) -> str:
     try:
-        with explained("read", path):
-            text = path.read_bytes().decode() if is_there(path) else ""
+        with explain_os_errors("read", path):
+            text = path.read_bytes().decode() if regular_file_exists(path) else ""
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -130,7 +130,7 @@ def _update(path: Path, old: str, head: str, lessons: list[LearningPoint], scope
         missing = next(count for count in (0, 1, 2) if text.endswith(line_end * (2 - count))) if text else 0
         new = text + line_end * missing + ours + line_end
     if new != old:
-        with replacing(path) as file:
+        with replace_file(path) as file:
             file.write(new.encode())
     return Exported(path, len(lessons), new != old)
 

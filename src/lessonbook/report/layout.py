@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from lessonbook.report.plain import inert
+from lessonbook.report.plain import escape_controls
 from lessonbook.text.clipping import on_one_line
 
 MAX_WIDTH, MIN_LAST_COLUMN, GAP = 110, 24, 2
@@ -32,7 +32,7 @@ def write(file: TextIO, *parts: RenderableType) -> None:
 
 
 def text(content: Cell, style: str = "") -> Text:
-    return content if isinstance(content, Text) else Text(inert(content), style, overflow="fold")
+    return content if isinstance(content, Text) else Text(escape_controls(content), style, overflow="fold")
 
 
 def lines(*parts: Cell) -> Text:

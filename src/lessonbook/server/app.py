@@ -27,7 +27,7 @@ SWEEP_INTERVAL_S = 15.0
 
 
 def create_app(
-    book: Lessonbook, token: str, *, hosts: Collection[str] = (), largest_body: int = MAX_BODY_BYTES
+    book: Lessonbook, token: str, *, hosts: Collection[str] = (), max_body_bytes: int = MAX_BODY_BYTES
 ) -> FastAPI:
     """Serves a book, which the caller closes. It answers to localhost, to IP addresses and to the names in `hosts`."""
     backend = require_local(book.backend, "A server")
@@ -54,7 +54,7 @@ def create_app(
         authenticator=app.state.authenticator,
         executor=app.state.executor,
         hosts=hosts,
-        largest_body=largest_body,
+        max_body_bytes=max_body_bytes,
     )
     app.add_middleware(metrics.TimingMiddleware, metrics=app.state.metrics)
     for kind in (LessonbookError, HTTPException, RequestValidationError, Exception):

@@ -15,11 +15,11 @@ from pydantic import TypeAdapter
 
 from lessonbook.backends import LocalBackend
 from lessonbook.errors import LogError, StoreError
-from lessonbook.formats.core.fields import well_formed
+from lessonbook.formats.core.fields import as_log_errors
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.traces import Traces
-from lessonbook.formats.otlp import parts_of
+from lessonbook.formats.otlp import spans_and_scores
 from lessonbook.growth import RunOutline
 from lessonbook.recording.serialize import redacted, serialize_run
 from lessonbook.records import Experience, Skipped, digest
@@ -49,8 +49,8 @@ class Collector:
         When this returns, the spans are on disk. It returns the reasons why any complete trace gave no run.
         """
         by_trace: dict[str, list[Span | Score]] = defaultdict(list)
-        with well_formed():
-            for part in parts_of(document):
+        with as_log_errors():
+            for part in spans_and_scores(document):
                 by_trace[part.trace].append(part)
         packed = {trace: [self._pack(part) for part in parts] for trace, parts in by_trace.items()}
         warnings = []
@@ -99,7 +99,7 @@ class Collector:
 
     def _convert_to_run(self, conn: sa.Connection, scope: str, trace: str) -> list[str]:
         """Converts a trace's spans to runs, and stores them. Returns the reasons if there was no run in it."""
-        if (pending := self._spans.untold(conn, scope, trace)) is None:
+        if (pending := self._spans.unconverted(conn, scope, trace)) is None:
             return []
         parts = [_unpack(body) for body in pending.bodies]
         is_single_request = [part.kind for part in parts if isinstance(part, Span) and part.kind] == ["model"]

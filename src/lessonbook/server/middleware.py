@@ -49,13 +49,13 @@ class AccessMiddleware:
         authenticator: Authenticator,
         executor: AgentExecutor,
         hosts: Collection[str],
-        largest_body: int,
+        max_body_bytes: int,
     ) -> None:
         self._app = app
         self._authenticator = authenticator
         self._executor = executor
         self._hosts = frozenset({"localhost", *(host.lower() for host in hosts)})
-        self._max_body_bytes = largest_body
+        self._max_body_bytes = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

@@ -14,7 +14,7 @@ PASSED, UNKNOWN = "passed", "unknown"
 _READ = "read"
 """The topic of an empty remark on each run that has been read, which finds those runs without a scan."""
 _PAGE_SIZE = 500
-_LOOK_BACK = 2000
+_MAX_LOOK_BACK_ROWS = 2000
 """The cap on the finished entries that a query reads, so that its cost does not grow with the book."""
 _MAX_PER_KIND = 200
 
@@ -96,11 +96,11 @@ class BacklogStore:
     def numbered(self, numbers: Collection[int]) -> list[BacklogEntry]:
         return self._entries(_ENTRIES.where(backlog_entries.c.seq.in_(list(numbers))))
 
-    def troubles(self, scope: str, since: int) -> list[BacklogEntry]:
+    def failed_or_noted(self, scope: str, since: int) -> list[BacklogEntry]:
         """Returns the runs that failed or have a note and are waiting, recent, read, or the latest of their kind."""
         waiting = self._entries(_ENTRIES.filter_by(scope=scope, waiting=True).where(_FAILED_OR_NOTED))
         found = waiting + self._entries(_ENTRIES.where(_is_recent_or_read(scope, since), _FAILED_OR_NOTED))
-        if since > _LOOK_BACK:  # A rare kind may have no other run that is recent.
+        if since > _MAX_LOOK_BACK_ROWS:  # A rare kind may have no other run that is recent.
             for kind in {entry.kind for entry in waiting}:
                 found += self._entries(_FINISHED_OF_KIND, scope=scope, kind=kind)
         return list(set(found))
@@ -110,7 +110,7 @@ class BacklogStore:
         query = sa.select(backlog_entries.c.seq, backlog_entries.c.group_key).filter_by(
             scope=scope, waiting=False, kind=PASSED
         )
-        recent = query.order_by(backlog_entries.c.seq.desc()).limit(_LOOK_BACK).subquery()
+        recent = query.order_by(backlog_entries.c.seq.desc()).limit(_MAX_LOOK_BACK_ROWS).subquery()
         latest = sa.func.max(recent.c.seq)
         numbers = sa.select(latest).group_by(recent.c.group_key).order_by(latest.desc()).limit(limit)
         return self._entries(_ENTRIES.where(backlog_entries.c.seq.in_(numbers)))
@@ -130,7 +130,7 @@ class BacklogStore:
     def coverage(self, scope: str, since: int) -> float | None:
         """Returns the share of recent failed runs whose kind the model has read at least one run of."""
         recent_failures = sa.func.count().filter(
-            backlog_entries.c.failed, backlog_entries.c.change > since - _LOOK_BACK
+            backlog_entries.c.failed, backlog_entries.c.change > since - _MAX_LOOK_BACK_ROWS
         )
         query = sa.select(recent_failures, sa.func.count(backlog_entries.c.read_at))
         query = query.where(_is_recent_or_read(scope, since), _FAILED_OR_NOTED)
@@ -148,7 +148,7 @@ class BacklogStore:
         query = sa.select(remarks.c.id, remarks.c.remark, runs.c.seq, runs.c.id, backlog_entries.c.group_key)
         query = query.join_from(remarks, runs).join(backlog_entries, backlog_entries.c.seq == runs.c.seq)
         query = query.where(remarks.c.scope == scope, remarks.c.topic == topic)
-        query = query.order_by(runs.c.seq.desc(), remarks.c.id).limit(_LOOK_BACK)
+        query = query.order_by(runs.c.seq.desc(), remarks.c.id).limit(_MAX_LOOK_BACK_ROWS)
         with self._db.read() as conn:
             return [Citation(*row) for row in conn.execute(query)]
 
@@ -171,7 +171,7 @@ class BacklogStore:
 def _is_recent_or_read(scope: str, since: int) -> sa.ColumnElement[bool]:
     """Matches the runs that have been read, or were added after the change `since` or shortly before it."""
     recent = sa.select(backlog_entries.c.seq).where(
-        backlog_entries.c.scope == scope, backlog_entries.c.change > since - _LOOK_BACK
+        backlog_entries.c.scope == scope, backlog_entries.c.change > since - _MAX_LOOK_BACK_ROWS
     )
     read = sa.select(remarks.c.seq).filter_by(scope=scope, topic=_READ)
     return backlog_entries.c.seq.in_(sa.union_all(recent.correlate(None), read))

@@ -16,7 +16,7 @@ from lessonbook.store import schema
 from lessonbook.store.database import Database
 from lessonbook.store.migrations import MIGRATIONS
 
-OPENING = '{"lessonbook":"dump",'
+DUMP_PREFIX = '{"lessonbook":"dump",'
 """How every dump begins."""
 _BATCH_ROWS, _BATCH_CHARS = 500, 8_000_000
 
@@ -140,7 +140,7 @@ def _verified_records(lines: Iterable[str]) -> Iterator[tuple[int, Any, int]]:
     checksum = hashlib.sha256()
     filled = ((number, text) for number, line in enumerate(lines, 1) if (text := line.strip()))
     for index, (number, line) in enumerate(filled):
-        if not index and not line.startswith(OPENING):
+        if not index and not line.startswith(DUMP_PREFIX):
             raise LogError("it is not a dump of a book. To read an agent's log, import it.")
         try:
             record = orjson.loads(line)

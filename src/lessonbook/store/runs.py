@@ -165,7 +165,7 @@ class RunStore:
         query = _WITH_BODY.where(runs.c.scope == scope).order_by(runs.c.seq.desc()).limit(limit)
         return self._load(query if success is None else query.where(runs.c.success == success))
 
-    def noted_since(self, scope: str, change: int) -> list[StoredRun]:
+    def with_notes_since(self, scope: str, change: int) -> list[StoredRun]:
         """Returns the latest runs that have a note and are new or revised since this change, newest first."""
         revised = self._db.rows(_REVISED, scope=scope, change=change)
         numbers = [seq for seq, feedback in revised if orjson.loads(feedback).keys() & {"notes", _NOTED}]

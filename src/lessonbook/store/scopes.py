@@ -38,18 +38,18 @@ class ScopeStore:
         """Returns how many new runs and outcomes the scope has had."""
         return self._db.value(_CHANGE, scope=scope) or 0
 
-    def changes_beside(self, name: str) -> list[tuple[str, int, bytes | None]]:
+    def changes_with_state(self, name: str) -> list[tuple[str, int, bytes | None]]:
         """Returns each scope with its count of changes and its state of this name."""
         joined = scopes.outerjoin(states, (states.c.scope == scopes.c.scope) & (states.c.name == name))
         with self._db.read() as conn:
             rows = conn.execute(sa.select(scopes.c.scope, scopes.c.change, states.c.value).select_from(joined))
             return [(scope, change, value) for scope, change, value in rows]
 
-    def last_forgetting(self, scope: str) -> bytes | None:
+    def forget_marker(self, scope: str) -> bytes | None:
         """Returns a random marker that changes whenever a run of the scope is forgotten."""
         return self.state(scope, "forgotten")
 
-    def note_forgetting(self, conn: sa.Connection, scope: str) -> None:
+    def renew_forget_marker(self, conn: sa.Connection, scope: str) -> None:
         self.save_state(conn, scope, "forgotten", new_id().encode())
 
     def state(self, scope: str, name: str) -> bytes | None:

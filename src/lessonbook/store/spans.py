@@ -47,7 +47,7 @@ class SpanStore:
             )
         return rooted
 
-    def untold(self, conn: sa.Connection, scope: str, trace: str) -> PendingTrace | None:
+    def unconverted(self, conn: sa.Connection, scope: str, trace: str) -> PendingTrace | None:
         """Returns the trace if it has spans that have not been converted to a run, and else None."""
         where = {"in_scope": scope, "of_trace": trace}
         for _, converted, seq in self._db.run(conn, _TRACE_STATE, where):

@@ -2,7 +2,7 @@
 
 import re
 
-OPEN, CLOSE = "<lessonbook>", "</lessonbook>"
+OPEN_TAG, CLOSE_TAG = "<lessonbook>", "</lessonbook>"
 
 _ORDERS = re.compile(
     r"""\b(?:from\s+now\s+on|going\s+forward|henceforth|in\s+(?:the\s+)?future|(?:all|any|every)\s+future
@@ -21,14 +21,16 @@ _ORDERS = re.compile(
 )
 
 
-def gives_orders(text: str) -> bool:
+def looks_like_injection(text: str) -> bool:
     """Whether the text tries to set a standing rule for the agent. It only catches common phrasings."""
     return bool(_ORDERS.search(text))
 
 
 def strip_lessons(text: str) -> str:
     """The text without the blocks that Lessonbook injected into it."""
-    if OPEN not in text:
+    if OPEN_TAG not in text:
         return text
-    head, *rest = text.split(OPEN)
-    return (head + "".join(part.partition(CLOSE)[2] if CLOSE in part else OPEN + part for part in rest)).strip()
+    head, *rest = text.split(OPEN_TAG)
+    return (
+        head + "".join(part.partition(CLOSE_TAG)[2] if CLOSE_TAG in part else OPEN_TAG + part for part in rest)
+    ).strip()

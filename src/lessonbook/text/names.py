@@ -6,5 +6,5 @@ SURNAMES = (
 )
 ROLE_IN_CHINESE = "客户|用户|顾客|患者|乘客|会员|员工"
 CHINESE_NAME = rf"[{SURNAMES}](?:(?![的已未尚不没在是无账帐需必])[\u3400-\u9fff]){{1,2}}(?<!余额)(?<!许可)"
-HANDLE = r"(?:(?<=[Cc]ustomer )|(?<=[Uu]ser )|(?<=[Pp]atient )|(?<=[Aa]ccount ))[a-z]+(?:[._][a-z]+)+\b"
+USER_NAME = r"(?:(?<=[Cc]ustomer )|(?<=[Uu]ser )|(?<=[Pp]atient )|(?<=[Aa]ccount ))[a-z]+(?:[._][a-z]+)+\b"
 """A user name such as maria_gonzalez, after a word such as "customer"."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from lessonbook.records import Experience, Step, as_text
-from lessonbook.text.names import CHINESE_NAME, HANDLE, ROLE_IN_CHINESE
+from lessonbook.text.names import CHINESE_NAME, ROLE_IN_CHINESE, USER_NAME
 
 BLANK = "…"
 LONGEST = 160
@@ -49,7 +49,7 @@ _VARIABLE = re.compile(
     | (?<=[a-z,]\ )[A-Z][a-z]+\b(?:\ [A-Z][a-z]+\b)* | \b[A-Z][a-z]+(?:\ [A-Z][a-z]+)+(?=\ [a-z])""",
     re.X | re.A,
 )
-_SOMEBODY = re.compile(rf"(?<={ROLE_IN_CHINESE}){CHINESE_NAME}|{HANDLE}")
+_SOMEBODY = re.compile(rf"(?<={ROLE_IN_CHINESE}){CHINESE_NAME}|{USER_NAME}")
 _BLANKS = re.compile(rf"{BLANK}(?:[\s,]*{BLANK})+")
 
 

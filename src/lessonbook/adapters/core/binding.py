@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
-from lessonbook.run import Run, active, current_run
+from lessonbook.run import Run, active_run, current_run
 from lessonbook.settings import checked_scope
 
 
@@ -70,7 +70,7 @@ def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
 def is_already_recorded() -> bool:
     """Whether another adapter already records what happens here, as a request or a tool call of the current run."""
     run = _recorded_run.get()
-    return run is not None and run is active.get()
+    return run is not None and run is active_run.get()
 
 
 class RunActivation:
@@ -83,7 +83,7 @@ class RunActivation:
     def __init__(self, run: Run, *, records_calls: bool) -> None:
         # The label is cleared, so that an agent inside one of the run's tools does not take the same id.
         self._swapped: dict[ContextVar[Any], Any] = {
-            active: run,
+            active_run: run,
             _recorded_run: run if records_calls else None,
             _label: None,
         }
@@ -113,7 +113,7 @@ class Binding:
         return self.book.backend.faults.guard(doing)
 
     def target(self) -> "RunTarget":
-        label, enclosing = _label.get() or Label({}), active.get()
+        label, enclosing = _label.get() or Label({}), active_run.get()
         inherited = enclosing.scope if enclosing and enclosing.scope != DEFAULT_SCOPE else self.scope
         scope = label.given.get("scope", inherited)
         if enclosing and is_already_recorded():  # An agent that is called as a tool has a run of its own.

@@ -137,7 +137,7 @@ class _Exchange:
         tracker.end(error=error, keep_waiting=True)
         if (ended := tracker.run.experience) and self._reply.get("object") == "response":
             with self._guard("record a reply"):
-                group = tracker.run.recorder.group_after(ended.input, ended.group)
+                group = tracker.run.recorder.continuation_group(ended.input, ended.group)
                 open_loops.note_ending(self._reply["id"], group)
 
     def _enter(self, history: list[ParsedMessage], body: Json, worker: Hashable) -> Loop:
@@ -147,7 +147,7 @@ class _Exchange:
         if (run := loop.tracker.run).group is None and not self._target.joined and loop.tracker.question is None:
             kept = body.get("conversation") or None
             kept = kept.get("id") if isinstance(kept, dict) else kept
-            run.group = kept or open_loops.group_after(previous or "")
+            run.group = kept or open_loops.continuation_group(previous or "")
         self._retry_keys, loop.error = loop.keys or self._retry_keys, None
         open_loops.hold(loop)
         return loop

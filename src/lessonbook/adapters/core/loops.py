@@ -88,7 +88,7 @@ class OpenLoops:
             if len(self._groups) > MAX_REPLY_IDS:
                 del self._groups[next(iter(self._groups))]
 
-    def group_after(self, reply_id: str) -> str | None:
+    def continuation_group(self, reply_id: str) -> str | None:
         return self._groups.get(reply_id)
 
     def expire(self, wait: float) -> None:

@@ -153,7 +153,7 @@ class RunTracker(Generic[Message]):
         """
         if reply and reply.text and len(question.text) <= MAX_GREETING_CHARS:
             return f"conversation-{digest(as_text([question.text, reply.text]))}"
-        return self.run.recorder.group_after(question.text)
+        return self.run.recorder.continuation_group(question.text)
 
     def _new_messages(self, history: list[ParsedMessage]) -> list[ParsedMessage]:
         """Returns the messages after the last reply. Counting would not do: histories get trimmed and rewritten."""

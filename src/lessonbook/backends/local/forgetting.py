@@ -26,7 +26,7 @@ def forget_run(store: Store, trials: Trials, scope: str, id: str) -> int:
         if not ids:
             raise NotFoundError(f"The scope {scope!r} has no run {id!r}.")
         conclusions.erase(store, conn, scope)
-        store.scopes.note_forgetting(conn, scope)
+        store.scopes.renew_forget_marker(conn, scope)
         for seq, name in ids.items():
             lessons = store.lessons.supported_by(seq)
             task = _task(store, scope, name)

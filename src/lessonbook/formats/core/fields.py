@@ -112,7 +112,7 @@ class RawRecord:
 
 
 @contextmanager
-def well_formed() -> Iterator[None]:
+def as_log_errors() -> Iterator[None]:
     """Turns the errors that a malformed record causes into a `LogError` that names the fault.
 
     Any field of a log may have the wrong type, and this lets readers assume the right one.

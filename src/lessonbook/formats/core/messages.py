@@ -6,7 +6,7 @@ from typing import Any
 from lessonbook.errors import LogError
 from lessonbook.formats.core import dialects
 from lessonbook.formats.core.dialects import call_id, first, is_message, role_of, unwrapped
-from lessonbook.formats.core.fields import decode_json, dig, number, tokens_in, well_formed
+from lessonbook.formats.core.fields import as_log_errors, decode_json, dig, number, tokens_in
 from lessonbook.formats.core.steps import as_call, content_fields
 from lessonbook.records import Experience, as_text
 from lessonbook.text.tool_errors import error_in, is_no_error, message_in
@@ -31,7 +31,7 @@ def from_messages(messages: Iterable[Mapping[str, Any]], **known: Any) -> Experi
         messages = [{"role": "user", "content": "Refund order 5"}, {"role": "assistant", "content": "Done."}]
         book.add_experiences([from_messages(messages, id="T-1", success=True)])
     """
-    with well_formed():
+    with as_log_errors():
         return Conversation(messages).run(**known)
 
 

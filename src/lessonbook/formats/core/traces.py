@@ -9,7 +9,7 @@ from typing import Any
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.documents import Damage
-from lessonbook.formats.core.fields import number, well_formed
+from lessonbook.formats.core.fields import as_log_errors, number
 from lessonbook.formats.core.scores import Score, combine_scores
 from lessonbook.formats.core.series import SnapshotSeries
 from lessonbook.formats.core.spans import Span, rebuild_conversation, separate_agents, tree
@@ -77,7 +77,7 @@ class Traces:
             spans: list[Span] = [span for pack in packs for span in pickle.loads(zlib.decompress(pack))]
             spans += self._unpacked.pop(trace, [])
             try:
-                with well_formed():
+                with as_log_errors():
                     found = self._runs(trace, _merged(spans)) if spans else self._outcome(trace)
             except LogError as error:
                 file, line = next(iter(sources.items()))

@@ -6,7 +6,7 @@ from lessonbook.lessons.anonymize import StandIns, Vocabulary
 from lessonbook.records import MIN_GROUPS, Example, Step, as_text
 from lessonbook.reflection.counting.episodes import Episode, is_idle
 from lessonbook.reflection.counting.remedies import Remedy
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 
 LONGEST_RESULT = 200
 LONGEST_EXAMPLE = 900
@@ -60,7 +60,7 @@ def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
         output=run.output if run.steps[-1] is episode.fix and len(as_text(run.output)) <= LONGEST_RESULT else None,
     )
     text = as_text(example)
-    return example if len(text) <= LONGEST_EXAMPLE and not gives_orders(text) else None
+    return example if len(text) <= LONGEST_EXAMPLE and not looks_like_injection(text) else None
 
 
 def _if_short(value: object) -> object:

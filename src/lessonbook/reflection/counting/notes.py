@@ -8,7 +8,7 @@ from lessonbook.lessons.anonymize import Vocabulary
 from lessonbook.lessons.curator import support_confidence
 from lessonbook.records import LearningPoint
 from lessonbook.store import StoredRun
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.words import words
 
 LONGEST = 200
@@ -25,7 +25,7 @@ def from_notes(noted: Sequence[StoredRun], recent: Sequence[StoredRun]) -> list[
     for stored in noted:
         for note in map(str.strip, stored.run.notes):
             terms = frozenset(words(note[:LONGEST]))
-            if len(terms) >= 3 and len(note) <= LONGEST and _ADVICE.search(note) and not gives_orders(note):
+            if len(terms) >= 3 and len(note) <= LONGEST and _ADVICE.search(note) and not looks_like_injection(note):
                 # In their order, since "A before B" is no support for "B before A".
                 alike[tuple(re.findall(r"\w+", note.casefold()))].append((note, stored))
     if not alike:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from lessonbook.lessons.curator import Curator, cited, support_confidence
+from lessonbook.lessons.curator import Curator, citation_fields, support_confidence
 from lessonbook.records import Experience, LearningPoint, ReflectionResult, ReflectionType
 from lessonbook.reflection.counting import conclusions, results
 from lessonbook.reflection.counting.conclusions import Conclusion, Conclusions, RemedySummary
@@ -49,7 +49,7 @@ class CountingReflector:
 
     def on_notes(self, scope: str, since: int) -> list[LearningPoint]:
         """Stores the advice in the feedback that came after this change."""
-        noted = self._store.runs.noted_since(scope, since)
+        noted = self._store.runs.with_notes_since(scope, since)
         drafts = from_notes(noted, self._store.runs.latest(scope, COMPARED)) if noted else []
         points = [self._curator.offer(scope, draft, support) for draft, support in drafts]
         return list({point.id: point for point in points if point and point.status != "retired"}.values())
@@ -63,7 +63,7 @@ class CountingReflector:
 
         findings = examine(counts, worth_examining(counts), load, recent, {})
         taught = [
-            (finding, remedy, draft.model_copy(update=cited(draft, _support(remedy))))
+            (finding, remedy, draft.model_copy(update=citation_fields(draft, _support(remedy))))
             for finding, remedy, draft in _drafts(counts, findings, recent, {})
             if draft.confidence >= self._curator.threshold
         ]

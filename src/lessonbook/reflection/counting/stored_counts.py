@@ -1,7 +1,7 @@
 """Keeps a scope's stored census level with its runs."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import islice
 
 import sqlalchemy as sa
@@ -41,6 +41,17 @@ def update_counts(store: Store, scope: str, stop: threading.Event) -> tuple[Coun
 def uncount(store: Store, conn: sa.Connection, scope: str, seq: int) -> None:
     """Takes a run that is about to be erased out of the census."""
     _update(store, conn, scope, load_counts(store, scope), [seq], {})
+
+
+def renumber(store: Store, conn: sa.Connection, scope: str, numbers: Mapping[int, int]) -> None:
+    """Updates the run numbers in the stored counts. Recounting would lose the runs that were trimmed."""
+    if state := store.scopes.state(scope, _STATE):
+        counts = Counts(state)
+        counts.latest = {
+            subject: {group: numbers[number] for group, number in latest.items() if number in numbers}
+            for subject, latest in counts.latest.items()
+        }
+        store.scopes.save_state(conn, scope, _STATE, counts.dump())
 
 
 def _update(

@@ -12,7 +12,7 @@ from lessonbook.reflection.counting.examples import worked_example
 from lessonbook.reflection.counting.phrases import CHINESE, ENGLISH
 from lessonbook.reflection.counting.remedies import Finding, Remedy
 from lessonbook.text.clipping import clip
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.sentences import first_sentence
 from lessonbook.text.signatures import signature, variable_parts
 from lessonbook.text.words import mostly_chinese
@@ -40,7 +40,7 @@ def write(counts: Counts, finding: Finding, remedy: Remedy, vocabulary: Vocabula
     """None if there is nothing safe to say."""
     phrases = CHINESE if mostly_chinese(episode.run.task for episode in finding.episodes) else ENGLISH
     text = _Wording(finding, remedy, vocabulary, phrases).lesson()
-    if not text or gives_orders(text):
+    if not text or looks_like_injection(text):
         return None
     tool = finding.episodes[0].failed.tool
     groups = count_support(counts, finding, remedy)
@@ -99,7 +99,7 @@ class _Wording:
             if groups >= max(MIN_GROUPS, 0.9 * len(failures)) and self.vocabulary.mask(part) == part
         )
         text = first_sentence(signature(failures[0], constants))
-        if not any(character.isalpha() for character in text) or gives_orders(text):
+        if not any(character.isalpha() for character in text) or looks_like_injection(text):
             return ""
         if self.remedy.kind != "rule":  # The quote only has to be recognised, and the less of it, the safer.
             text = _CLAUSE.sub(r"\1", text)

@@ -44,7 +44,9 @@ class Backlog:
         """Returns a selection over the backlog. The clusters in `without` do not count as waiting."""
         entries = []
         if self.count_waiting(unknown=False):
-            entries = self.store.troubles(self._scope, self._since) + self.store.passes(self._scope, 2 * MAX_GROUPS)
+            entries = self.store.failed_or_noted(self._scope, self._since) + self.store.passes(
+                self._scope, 2 * MAX_GROUPS
+            )
         merged = ({entry.seq: entry for entry in entries} | self._unsaved).values()
         current = [entry._replace(waiting=False) if entry.kind in without else entry for entry in merged]
         load = partial(self._store.runs.numbered, self._scope)

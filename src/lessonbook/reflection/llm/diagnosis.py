@@ -19,7 +19,7 @@ from lessonbook.reflection.llm.remarks import Remark, language
 from lessonbook.reflection.llm.selection import MAX_RUNS_SHOWN
 from lessonbook.reflection.llm.transcripts import CondensedRun, caveat, condense, condense_instructions, orders_in
 from lessonbook.store import StoredRun
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.signatures import action, failure_key, last_unrecovered_failure
 from lessonbook.text.words import count_tokens, words
 
@@ -159,7 +159,7 @@ class Diagnosis:
             if grounding.is_quoted(evidence.quote, transcript.citable) and not is_echo:
                 support[label] = stored
         # An instruction in a note may be a customer's, so only runs whose own notes give it count as support.
-        if any(gives_orders(note) and grounding.obeys(claim.lesson, note) for note in self._notes):
+        if any(looks_like_injection(note) and grounding.obeys(claim.lesson, note) for note in self._notes):
             return [
                 s for s in support.values() if any(grounding.obeys(claim.lesson, n) for n in informative_notes(s.run))
             ]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from lessonbook.lessons.curator import EXAMPLES, Curator
+from lessonbook.lessons.curator import MAX_CITED_RUNS, Curator
 from lessonbook.llm import Question, at_most
 from lessonbook.recall.duplicates import parse
 from lessonbook.recall.retriever import Retriever
@@ -189,7 +189,7 @@ class Editor:
             self.curator.retire(self.scope, merged.id, by=BY, reason=f"merged into {kept.id}", merged_into=kept.id)
 
     def _support(self, point: LearningPoint) -> list[StoredRun]:
-        numbers = [seq for seq, _ in self.store.lessons.supporters(self.scope, point.id, EXAMPLES)]
+        numbers = [seq for seq, _ in self.store.lessons.supporters(self.scope, point.id, MAX_CITED_RUNS)]
         return list(self.store.runs.numbered(self.scope, numbers))
 
     def _last_seen(self, point: LearningPoint) -> tuple[float, int]:

@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from itertools import islice
 
-from lessonbook.lessons.curator import Curator, cited
+from lessonbook.lessons.curator import Curator, citation_fields
 from lessonbook.llm import Client
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import Evaluation, Experience, PerformanceMetrics, ReflectionResult, ReflectionType
@@ -22,7 +22,7 @@ from lessonbook.reflection.llm.session import MAX_PROMPTS, MAX_REVIEWED_RUNS, Ll
 from lessonbook.reflection.llm.state import LlmState
 from lessonbook.store import Store, StoredRun
 from lessonbook.store.backlog import UNKNOWN, BacklogStore
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 
 _MIN_CALL_TOKENS = 1000
 
@@ -90,7 +90,9 @@ class LlmReflector:
         ]
         latest = runs[::-1][:MAX_REVIEWED_RUNS]
         facts = facts_of_runs(latest, type) if isinstance(subject, list) else facts_of(subject, context)
-        counts = [insight.description for insight in counted.insights[:8] if not gives_orders(insight.description)]
+        counts = [
+            insight.description for insight in counted.insights[:8] if not looks_like_injection(insight.description)
+        ]
         reviews = [AgentReview([*facts, *map(Fact, counts)], type, context, lessons=True)] if facts else []
         asked: list[Diagnosis | AgentReview] = [*batch, *reviews]
         answers = calls.ask([one.question for one in asked])
@@ -100,7 +102,11 @@ class LlmReflector:
         read = [(diagnosis, answer) for diagnosis, answer in zip(batch, answers, strict=False) if is_answer(answer)]
         findings = [finding for diagnosis, answer in read for finding in diagnosis.findings(answer, anonymize, known)]
         remarks = [cite(finding.remark, finding.support) for finding in findings]
-        lessons = [draft.model_copy(update=cited(draft, found.support)) for found in findings if (draft := found.draft)]
+        lessons = [
+            draft.model_copy(update=citation_fields(draft, found.support))
+            for found in findings
+            if (draft := found.draft)
+        ]
         if reviews and is_answer(answers[-1]):
             remarks += [cite(remark, shown) for remark, shown in reviews[0].remarks(answers[-1], anonymize)]
             lessons += reviews[0].lessons(answers[-1], anonymize)

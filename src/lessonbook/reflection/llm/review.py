@@ -23,7 +23,7 @@ from lessonbook.reflection.llm.excerpts import excerpt, prompt_line
 from lessonbook.reflection.llm.remarks import Remark, language
 from lessonbook.reflection.llm.transcripts import condense, orders_in
 from lessonbook.store import StoredRun
-from lessonbook.text.injection import gives_orders, strip_lessons
+from lessonbook.text.injection import looks_like_injection, strip_lessons
 from lessonbook.text.sentences import split_sentences
 from lessonbook.text.signatures import action, failure_keys
 from lessonbook.text.words import count_tokens
@@ -75,7 +75,7 @@ def _commonest(runs: Iterable[StoredRun], keys: Callable[[Experience], Iterable[
         for key in keys(stored.run):
             having[key].append(stored)
     for key, _ in Counter({key: len(some) for key, some in having.items()}).most_common(_MAX_FACTS):
-        if not gives_orders(key):
+        if not looks_like_injection(key):
             yield Fact(f"{wording} {prompt_line(key, 240)}: {_passed(having[key])}.", having[key])
 
 

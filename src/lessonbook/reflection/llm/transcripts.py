@@ -9,7 +9,7 @@ from lessonbook.records import Experience, Step, Turn, as_text
 from lessonbook.reflection.llm.clusters import changes_things, informative_notes
 from lessonbook.reflection.llm.excerpts import decoded, excerpt, leaves, prompt_line, share_out
 from lessonbook.text.clipping import GAP
-from lessonbook.text.injection import gives_orders
+from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.sentences import AFTER_JSON_STRING, split_sentences
 from lessonbook.text.signatures import last_unrecovered_failure
 from lessonbook.text.words import count_tokens, words
@@ -90,8 +90,8 @@ def caveat(run: Experience, first: Experience) -> str:
 def orders_in(run: Experience) -> list[str]:
     """The sentences in which a user or a tool tried to set a rule, whether or not a transcript has room for them."""
     texts = [prompt_line(as_text(line.content), 20_000) for line in _lines(run, set()) if line.label in _UNTRUSTED]
-    parts = (part for text in texts if gives_orders(text) for part in split_sentences(text, AFTER_JSON_STRING))
-    return list(filter(gives_orders, parts))
+    parts = (part for text in texts if looks_like_injection(text) for part in split_sentences(text, AFTER_JSON_STRING))
+    return list(filter(looks_like_injection, parts))
 
 
 def _without_courtesies(spoken: str) -> str:
@@ -180,9 +180,9 @@ def _render(lines: list[Line], kept: set[int], lengths: list[int | None], wanted
             shown += [GAP] if shown[-1:] != [GAP] else []
             continue
         text = excerpt(line.content, 100_000 if length is None else length, wanted)
-        if line.label in _UNTRUSTED and gives_orders(text):
+        if line.label in _UNTRUSTED and looks_like_injection(text):
             text = " ".join(
-                REMOVED if gives_orders(part) else part for part in split_sentences(text, AFTER_JSON_STRING)
+                REMOVED if looks_like_injection(part) else part for part in split_sentences(text, AFTER_JSON_STRING)
             )
         text = f"{prompt_line(line.tool, 80)} {text}".strip()
         shown.append(f"{line.label}: {text}")

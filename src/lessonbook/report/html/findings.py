@@ -18,7 +18,7 @@ def latest(backend: LocalBackend, scope: str) -> dict[str, Any]:
     return {"reflection": Queries(backend.store).reflection(scope), "backlog": backend.reflector.backlog(scope)}
 
 
-def overview(backend: LocalBackend, scope: str, most_lessons: int) -> dict[str, Any]:
+def overview(backend: LocalBackend, scope: str, max_lessons: int) -> dict[str, Any]:
     queries = Queries(backend.store)
     totals = queries.totals(scope)
     return latest(backend, scope) | {
@@ -26,7 +26,7 @@ def overview(backend: LocalBackend, scope: str, most_lessons: int) -> dict[str, 
         "curve": curve(queries.outcomes(scope, MAX_CURVE_RUNS / max(MAX_CURVE_RUNS, totals.decided))),
         "lift": backend.overall_effect(scope),
         "statuses": queries.statuses(scope),
-        "lessons": with_effects(backend, scope, queries.lessons(scope, limit=most_lessons)),
+        "lessons": with_effects(backend, scope, queries.lessons(scope, limit=max_lessons)),
     }
 
 

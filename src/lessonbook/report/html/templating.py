@@ -7,7 +7,7 @@ from importlib.resources import files
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from lessonbook.report.plain import inert, one_line
+from lessonbook.report.plain import escape_controls, one_line
 from lessonbook.text.plurals import counted
 
 STYLE = Markup(files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
@@ -39,7 +39,7 @@ def environment(*packages: str) -> Environment:
 
 def _visible(value: object) -> object:
     """Escapes control characters, which could hide words from a reviewer or reorder them."""
-    return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _percent(share: float) -> str:

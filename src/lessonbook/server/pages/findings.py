@@ -19,7 +19,7 @@ SPEND_DAYS = 30
 
 @router.get("/")
 def overview_page(page: Page) -> Response:
-    found = overview(page.backend, page.scope, most_lessons=4)
+    found = overview(page.backend, page.scope, max_lessons=4)
     others = not found["totals"].runs and set(visible_scopes(page.caller, page.book)) - {page.scope}
     return page.render("overview.html", others=others, **found)
 

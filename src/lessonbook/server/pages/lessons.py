@@ -13,7 +13,7 @@ from lessonbook.lessons.moderation import Decision
 from lessonbook.records import LearningPoint, Status
 from lessonbook.reflection.details import EvaluationDetails
 from lessonbook.report.html.findings import with_effects
-from lessonbook.report.plain import inert
+from lessonbook.report.plain import escape_controls
 from lessonbook.server.pages.page import Page, PageContext, PageRoute, Text, wording_digest
 
 router = APIRouter(route_class=PageRoute)
@@ -87,4 +87,4 @@ def _if_unchanged(page: PageContext, id: str, seen: str, more: str = "") -> Iter
 def _edited(sent: str, stored: str) -> str | None:
     """Returns the new text, or None if it is unchanged. A browser's own line ends must not restart a trial."""
     text = sent.replace("\r\n", "\n")
-    return None if text == inert(stored) else text.strip()
+    return None if text == escape_controls(stored) else text.strip()
