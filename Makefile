@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test test-postgresql lint lock
+.PHONY: demo test test-postgresql test-lowest lint lock
 
 demo: $(VENV)/.base
 	$(BIN)/lessonbook learn examples/shop-runs.jsonl
@@ -14,6 +14,9 @@ test: $(VENV)/.all
 
 test-postgresql: $(VENV)/.all
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --postgresql
+
+test-lowest: $(BIN)/uv
+	UV=$(abspath $(BIN)/uv) PYTHON=$(abspath $(BIN)/python) .ci/lowest
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check .
