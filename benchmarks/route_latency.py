@@ -106,6 +106,7 @@ def agents_routes(ask, point):
     task = point.examples[0]
     ask("POST /v1/recall", json={"task": task})
     started = ask("POST /v1/runs/start", json={"task": task}).json()
+    ask("POST /v1/runs/check", json={"ticket": started["ticket"], "tool": "order", "arguments": {"id": 1}})
     ask("POST /v1/runs/hint", json={"ticket": started["ticket"], "step": FAILED})
     ask("POST /v1/runs/finish", json={"ticket": started["ticket"], "steps": [FAILED], "success": False})
     ask("POST /v1/feedback", json={"id": started["id"], "success": True})
@@ -132,6 +133,7 @@ def reading_routes(ask, point):
 def review_routes(ask, point):
     before = now().isoformat()
     ask("POST /v1/lessons", json={"point": {"lesson": f"Call {new_id()} before {new_id()}."}})
+    ask("POST /v1/backtest", json={"point": {"lesson": "Pass an id.", "tools": ["order"], "check": "!has(args.id)"}})
     ask("POST /v1/lesson/review", json={"id": point.id, "decision": "pin"})
     ask("POST /v1/lesson/edit", json={"id": point.id, "fields": {"context": new_id()}})
     ask("POST /v1/lessons/roll-back", "two lessons", json={"to": before})

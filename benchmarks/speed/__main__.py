@@ -1,6 +1,6 @@
 """Lessonbook beside its peers, as Markdown. Needs Linux, `uv`, and 4 GB of scratch space.
 
-python -m benchmarks.speed [recall] [record] [learn] [reflect] [start] [loop] [commands]
+python -m benchmarks.speed [recall] [record] [check] [learn] [reflect] [start] [loop] [commands]
 """
 
 import argparse
@@ -10,7 +10,9 @@ from pathlib import Path
 from benchmarks.speed import rows
 from benchmarks.speed.bench import Bench
 
-SECTIONS = {row.__name__: row for row in (rows.recall, rows.record, rows.learn, rows.reflect, rows.start, rows.loop)}
+SECTIONS = {
+    row.__name__: row for row in (rows.recall, rows.record, rows.check, rows.learn, rows.reflect, rows.start, rows.loop)
+}
 
 
 def line(*cells):

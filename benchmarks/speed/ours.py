@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -84,6 +85,38 @@ def record(folder):
         assert not book.faults
         assert book.runs()
     return taken, 1000 * median(endings)
+
+
+CHECKS = (
+    'record(args.id).state != "paid"',
+    "!seen(args.id)",
+    '!called("{tool}") && size(args.reason) > 99',
+    "record(args.id).items.exists(x, x.sku < 0)",
+    '!args.reason.matches("^[a-z]+$")',
+)
+
+
+def check(folder, tools):
+    """Milliseconds of `run.check` and of `run.step`, early in a run and at its 2,000th step.
+
+    Fifty checks are live, spread evenly over this many tools. Each call is about the record that the last one gave.
+    """
+    steps = [step for number in range(300) for step in workload.run(number)["steps"] if step[2][0] == "{"][:2050]
+    with Lessonbook(f"{folder}/book.db", embedder=None, background=False) as book:
+        for number in range(50):
+            tool = f"tool_{number % tools}"
+            source = f"{CHECKS[number // tools % len(CHECKS)].format(tool=tool)} && {number} >= 0"
+            book.add_lesson(LearningPoint(lesson=workload.lesson(number)[1], tools=[tool], check=source))
+        times = []
+        with book.run("Work through the queue") as run:
+            for number, ((_, known, _), (_, arguments, result)) in enumerate(pairwise(steps)):
+                tool, began = f"tool_{number % tools}", time.perf_counter()
+                run.check(tool, known)
+                checked = time.perf_counter()
+                run.step(tool, arguments, result)
+                times.append((checked - began, time.perf_counter() - checked))
+        assert not book.faults
+    return [(1000 * np.median(times[start : start + 50], axis=0)).tolist() for start in (10, 1975)]
 
 
 def write_log(path, start, end):

@@ -69,6 +69,15 @@ def record(bench):
     )
 
 
+def check(bench):
+    for tools in (10, 1):
+        spread = f"over {tools} tools" if tools > 1 else "all on the one tool"
+        for when, (checking, stepping) in zip(
+            ("early", "at step 2,000"), job("check", bench.folder(), tools), strict=True
+        ):
+            yield within(f"`run.check`, 50 checks {spread}, {when}", checking, "`run.step`", stepping, 2)
+
+
 def learn(bench):
     sizes = (bench.largest // 10, bench.largest)
     for runs in sizes:

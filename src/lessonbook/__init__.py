@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lessonbook.book import Lessonbook
     from lessonbook.learning import LearningModel, ReflectionMetrics
     from lessonbook.records import (
+        Backtest,
         Evaluation,
         Example,
         Experience,
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AgentInput",
     "AgentOutput",
+    "Backtest",
     "Effect",
     "Evaluation",
     "Example",

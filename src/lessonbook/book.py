@@ -16,6 +16,7 @@ from lessonbook.errors import UsageError
 from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import snapshot, storable_id, with_detected_errors
 from lessonbook.records import (
+    Backtest,
     Change,
     Evaluation,
     Experience,
@@ -536,6 +537,7 @@ class Lessonbook:
         lesson: str | None = None,
         *,
         context: str | None = None,
+        check: str | None = None,
         by: str | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> LearningPoint:
@@ -545,9 +547,38 @@ class Lessonbook:
             id: The lesson's id.
             lesson: The new text, which restarts the lesson's trial. None keeps the text.
             context: A new description of the tasks that it is for. None keeps the old one.
+            check: A new check, or "" for none. None keeps the old one.
+
+        Raises:
+            UsageError: The check is wrong. The message gives the place of the mistake.
         """
-        fields = {name: value for name, value in (("lesson", lesson), ("context", context)) if value is not None}
+        given = {"lesson": lesson, "context": context, "check": check}
+        fields = {name: value for name, value in given.items() if value is not None}
+        LearningPoint.from_dict({"lesson": "unchanged"} | fields)  # Raises for a value of the wrong type.
         return self.backend.edit(checked_scope(scope), storable_id(id), fields, _author(by))
+
+    def backtest(self, lesson: LearningPoint | str, *, scope: str = DEFAULT_SCOPE) -> Backtest:
+        """Replays a lesson on all of the scope's runs, and returns what it would have done. Nothing is stored.
+
+        Args:
+            lesson: A lesson, stored or not, or the id of a stored one.
+
+        Raises:
+            UsageError: Its check is wrong. The message gives the place of the mistake.
+            NotFoundError: The scope has no lesson with that id.
+
+        Example:
+            >>> from lessonbook import Step
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> calls = [Step(tool="refund", arguments={"amount": 250}, error="refused")]
+            >>> _ = book.add_experiences([Experience(input="Refund order 7", steps=calls)])
+            >>> rule = LearningPoint(lesson="Refund at most 100.", tools=["refund"], check="args.amount > 100")
+            >>> book.backtest(rule).caught
+            1
+        """
+        point = lesson if isinstance(lesson, LearningPoint) else self.lesson(lesson, scope=scope)
+        self.recorder.flush()
+        return self.backend.backtest(checked_scope(scope), point)
 
     def roll_back(self, to: datetime, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> list[LearningPoint]:
         """Resets every lesson to its wording and status at the time `to`, and retires those added since.
@@ -590,6 +621,7 @@ class Lessonbook:
     alessons, alesson, ahistory = asyncify(lessons), asyncify(lesson), asyncify(history)
     aapprove, areject, apin, aunpin = asyncify(approve), asyncify(reject), asyncify(pin), asyncify(unpin)
     aretire, arestore, aedit, aroll_back = asyncify(retire), asyncify(restore), asyncify(edit), asyncify(roll_back)
+    abacktest = asyncify(backtest)
     aeffect, aeffects, aoverall_effect = asyncify(effect), asyncify(effects), asyncify(overall_effect)
 
     def _flushed_backend(self) -> Backend:

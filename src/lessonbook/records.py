@@ -239,6 +239,56 @@ class Example(Record):
     output: Any = None
 
 
+class Backtest(Record):
+    """What a lesson would have done on past runs. A failed call that was repeated unchanged counts once.
+
+    Attributes:
+        runs: The runs that were replayed.
+        has_check: Whether the lesson has a check. Without one, it warns of nothing.
+        failed_calls: The calls that failed in a way that it targets. Without targets, all failed calls of its tools.
+        caught: Those of them that its check would have warned of.
+        working_calls: The calls of its tools that worked.
+        bothered: Those of them that its check would have warned of.
+        warned_runs_passed: The runs with a warning that passed.
+        warned_runs_failed: The runs with a warning that failed. Many of these, with `bothered`, mark a call that works
+            and should not have been made.
+        needed: The runs that hit its failure. Only the latest 500 are counted.
+        reached: Those of them whose task it fits, so that it would have been in their prompt.
+        errors: The calls on which the check hit an error, and so did not fire.
+        first_error: What the first of those errors was.
+        caught_in: Ids of some runs with a caught call. The backtest that is stored with a lesson has none.
+        bothered_in: Likewise, of some runs with a bothered call.
+    """
+
+    runs: int = 0
+    has_check: bool = False
+    failed_calls: int = 0
+    caught: int = 0
+    working_calls: int = 0
+    bothered: int = 0
+    warned_runs_passed: int = 0
+    warned_runs_failed: int = 0
+    needed: int = 0
+    reached: int = 0
+    errors: int = 0
+    first_error: str = ""
+    caught_in: list[str] = Field(default_factory=list)
+    bothered_in: list[str] = Field(default_factory=list)
+
+    def __str__(self) -> str:
+        said = []
+        if self.has_check:
+            failed = f"{self.caught:,} of {self.failed_calls:,} failed calls and " * bool(self.failed_calls)
+            said.append(f"warns of {failed}{self.bothered:,} of {self.working_calls:,} working calls")
+        if self.bothered and (decided := self.warned_runs_passed + self.warned_runs_failed):
+            said.append(f"{self.warned_runs_failed:,} of the {decided:,} warned runs failed")
+        if self.needed:
+            said.append(f"in the prompt of {self.reached:,} of {self.needed:,} runs that needed it")
+        if self.errors and not (self.caught or self.bothered):
+            said.append(f"the check hit an error on {self.errors:,} calls: {self.first_error}")
+        return f"On {self.runs:,} runs: {'; '.join(said) or 'it has no check, and no run needed it'}."
+
+
 class LearningPoint(Record):
     """A lesson. Only `lesson` and `worked` ever reach a prompt.
 
@@ -258,12 +308,15 @@ class LearningPoint(Record):
         version: Starts at 1, and rises with each change.
         origin: Who wrote it: "person", "agent", "counting", "model", "feedback" or "practice".
         tools: The tools that it is about. A run that lists its tools and has none of these is not given it.
+        check: A CEL expression that is true when a call of one of `tools` is about to go wrong, or "". See `Run.check`.
+        standing: Whether every run of the scope is given it, and not only those whose task fits.
+        backtest: For a learned lesson, what it would have done on the runs that it was learned from.
         targets: The signatures of the tool errors that it is meant to prevent.
         worked: A worked example, if it has one.
         evidence: Ids of the latest runs that support it, one for each group.
         groups: How many independent groups of runs support it.
         approved: Whether a person wrote or approved this wording.
-        held: Whether it was learned with `review=True`, and so needs approval in every process.
+        held: Whether it needs a person's approval in every process, as when it was learned with `review=True`.
         replaces: Ids of the lessons that are retired when this one goes live.
         superseded: Whether it was retired because later runs or another lesson made it obsolete. New evidence can bring
             it back.
@@ -290,6 +343,9 @@ class LearningPoint(Record):
     version: int = 1
     origin: str = "person"
     tools: list[str] = Field(default_factory=list)
+    check: str = ""
+    standing: bool = False
+    backtest: Backtest | None = None
     targets: list[str] = Field(default_factory=list)
     worked: Example | None = None
     evidence: list[str] = Field(default_factory=list)

@@ -17,6 +17,7 @@ from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import describe, snapshot, to_step
 from lessonbook.records import Example, Experience, LearningPoint, Outcome, Step, Turn, as_text, new_id, now
 from lessonbook.threads import shielded
+from lessonbook.warning import CallChecker
 
 active_run: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
 
@@ -87,6 +88,7 @@ class Run:
         self._started_at, self._start_counter = now(), time.perf_counter()
         self._assignment = assignment
         self._has_fixed_lessons = assignment is not None
+        self._checker: CallChecker | None = None
         recorder.track(scope, self.id, self)
 
     @property
@@ -113,6 +115,38 @@ class Run:
     def tokens(self, used: object) -> None:
         with self.guard("record the tokens used"):
             self._tokens = None if used is None else _token_count(used)
+
+    def check(self, tool: str, arguments: Any = None) -> str:
+        """Checks a tool call before it is made, against the checks of all live lessons.
+
+        A given call is warned of once in a run, so an agent that sends it again gets through. Nothing is requested
+        from the book, and nothing is raised.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments, as a dict or as JSON text.
+
+        Returns:
+            The lessons whose checks fire, as text to give the agent in place of the result. Otherwise "". A step whose
+            result is this text is not stored, since its call was not made.
+
+        Example:
+            >>> from lessonbook import LearningPoint
+            >>> book = Lessonbook(":memory:", embedder=None)
+            >>> rule = LearningPoint(lesson="Refund at most 100.", tools=["refund"], check="args.amount > 100")
+            >>> _ = book.add_lesson(rule)
+            >>> with book.run("Refund order 7") as run:
+            ...     "Refund at most 100." in run.check("refund", {"amount": 250}), run.check("refund", {"amount": 250})
+            (True, '')
+        """
+        try:
+            checker = self._checker or self._start_checking()
+            return checker.warning(
+                tool, arguments, [self.task, self.instructions, self.context], self.steps, self._turns
+            )
+        except Exception as error:  # noqa: BLE001 - the agent must go on.
+            self.recorder.backend.faults.note("check a call", error)
+            return ""
 
     def step(self, tool: str, arguments: Any = None, result: Any = None, error: object = None) -> str:
         """Records a tool call.
@@ -185,7 +219,9 @@ class Run:
             if self.experience is None:
                 self.experience = self._as_experience(error)
                 assignment = self._assignment or Assignment()
-                self.recorder.store(self.scope, self.experience, assignment.exposures, assignment.prompt_tokens)
+                fired = self._checker.exposures if self._checker else {}
+                exposures = list(({one.lesson: one for one in assignment.exposures} | fired).values())
+                self.recorder.store(self.scope, self.experience, exposures, assignment.prompt_tokens)
 
     def __enter__(self) -> Self:
         self._assign()
@@ -237,6 +273,12 @@ class Run:
             self._assignment = self._assignment or assignment or Assignment()  # Another thread may have been first.
             self._start_counter = time.perf_counter()
         return self._assignment
+
+    def _start_checking(self) -> CallChecker:
+        checks = self._assign().checks
+        with self._lock:
+            self._checker = self._checker or CallChecker(checks, self._started_at)
+            return self._checker
 
     @property
     def _unit(self) -> str:

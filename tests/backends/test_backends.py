@@ -11,23 +11,10 @@ from lessonbook import Evaluation, Experience, LearningModel, LearningPoint, Les
 from lessonbook.backends import Backend, LocalBackend
 from lessonbook.backends.http import HttpBackend
 from lessonbook.errors import LogError, NotFoundError, StoreError, UsageError
-from tests.servers import TOKEN, serving
 
 KEY = "sk-ant-api03-Zq7Lm2Xv9Rt4Kp8Wn3Bd6Hf1Jc5Gs0YaUeIoPl"
 ODD = ["a/b", "../..", ".", "a b+c&d=e#f?", "%2F", "订单 7"]
 REFUND = LearningPoint(lesson="Load the order before you refund it.", context="Refund an order")
-
-
-@pytest.fixture(params=["local", "remote"])
-def book(request, location):
-    options = {"embedder": None, "background": False, "holdout": 0, "redact": [r"EMP-\d+"]}
-    if request.param == "local":
-        with Lessonbook(location, **options) as opened:
-            yield opened
-    else:
-        with serving(location, holdout=0.9) as server, Lessonbook(server.url, token=TOKEN, **options) as opened:
-            yield opened
-    assert opened.faults == {}
 
 
 @pytest.mark.parametrize("kind", [LocalBackend, HttpBackend])

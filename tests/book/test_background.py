@@ -83,7 +83,7 @@ from tests.worlds import failed, learn, ok, run
 lessonbook.reflection.runner._THREADS = 2
 book = Lessonbook(":memory:", embedder=lambda texts: [[1, len(text)] for text in texts], background=False)
 runs = [
-    run(f"{tool} {letter * 4}", failed(tool, "bad api", api="alpha"), ok(tool, api="beta"))
+    run(f"{tool} {letter * 4}", failed(tool, f"bad api for {tool}", api="alpha"), ok(tool, api="beta"))
     for tool in ("ship", "bill")
     for letter in "abcdefgh"
 ]

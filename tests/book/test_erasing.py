@@ -95,7 +95,7 @@ def test_a_reflection_under_way_does_not_bring_a_forgotten_task_back(book, monke
 
 
 def test_forgetting_the_latest_run_of_a_lone_task_does_not_break_reflection(book, monkeypatch):
-    monkeypatch.setattr("lessonbook.reflection.counting.findings.COSTLIEST", 0)
+    monkeypatch.setattr("lessonbook.reflection.counting.ranking.COSTLIEST", 0)
     learn(book, [refund(0, id=id) for id in "abcd"])
     book.forget("d")
     assert book.reflect().subject == "3 runs"

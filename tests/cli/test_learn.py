@@ -144,6 +144,7 @@ def test_text_from_runs_stays_text(cli, write_log, monkeypatch, columns):
     assert point["lesson"] == odd
     commands = [["runs"], ["lessons"], ["show", "\x1b1"], ["show", "\x1b1", "--full"], ["show", point["id"]]]
     printed += [cli(*command, "--scope", "[/b]").out for command in commands]
-    assert all("[/red]" in out and ":smile:" in out for out in printed)
+    assert all(":smile:" in out for out in printed)
+    assert all("[/red]" in out for out in printed[1:])  # The report blanks it, as it would a path.
     printed.append(cli("runs", "--json", "--scope", "[/b]").out)
     assert not set("\x1b\x07\x9b\u202e") & set("".join(printed))

@@ -5,9 +5,9 @@ from tests.worlds import live
 
 
 def test_fault_15_endless_new_errors_and_proposals_stay_within_bounds(location, monkeypatch):
-    monkeypatch.setattr("lessonbook.reflection.counting.counts.MOST_SUBJECTS", 60)
-    monkeypatch.setattr("lessonbook.reflection.counting.findings.COSTLIEST", 3)
-    monkeypatch.setattr("lessonbook.reflection.counting.findings.NEWEST", 4)
+    monkeypatch.setattr("lessonbook.reflection.counting.counts.MAX_SUBJECTS", 60)
+    monkeypatch.setattr("lessonbook.reflection.counting.ranking.COSTLIEST", 3)
+    monkeypatch.setattr("lessonbook.reflection.counting.ranking.NEWEST", 4)
     *_, half, _, _, _, last = soak.bounds(location, 400, 8)
     assert min(last["counted lessons"], last["model's lessons"]) >= 5
     assert 0 < last["injected tokens"] <= 500
@@ -23,14 +23,14 @@ def test_fault_15_thousands_of_distinct_errors_leave_a_bounded_set_of_counts(boo
         book.add_experiences(soak.troubled(8 * number + 7) for number in range(start, start + 1000))
         book.reflect()
         sizes.append(len(book.backend.store.scopes.state("default", "census")))
-    assert sizes[1] < 1.1 * sizes[0]
+    assert sizes[1] < 1.15 * sizes[0]  # The same number of errors, with longer run numbers.
     assert len(book.lessons()) == 1
 
 
 def test_fault_15_the_number_of_lessons_is_bounded_and_verdicts_stand(book, monkeypatch):
     monkeypatch.setattr("lessonbook.lessons.pruning.MAX_PER_STATUS", 4)
-    monkeypatch.setattr("lessonbook.reflection.counting.findings.COSTLIEST", 1)
-    monkeypatch.setattr("lessonbook.reflection.counting.findings.NEWEST", 3)
+    monkeypatch.setattr("lessonbook.reflection.counting.ranking.COSTLIEST", 1)
+    monkeypatch.setattr("lessonbook.reflection.counting.ranking.NEWEST", 3)
     book.add_experiences(map(soak.troubled, range(24)))
     book.reflect()
     common, approved, rejected, _ = sorted(book.lessons(), key=lambda point: -point.groups)

@@ -36,7 +36,7 @@ FINAL, DRAFT = '{"word": "final"}', '{"word": "draft"}'
 
 @pytest.fixture
 def store(location, monkeypatch):
-    monkeypatch.setattr("lessonbook.llm.client.PAUSE", 0)
+    monkeypatch.setattr("lessonbook.llm.client.RETRY_DELAY_S", 0)
     store = Store(location)
     yield store
     store.close()

@@ -12,7 +12,7 @@ def script():
 
 @pytest.fixture
 def llm(script, monkeypatch):
-    monkeypatch.setattr("lessonbook.llm.client.PAUSE", 0)
+    monkeypatch.setattr("lessonbook.llm.client.RETRY_DELAY_S", 0)
     with MockLLM(script) as server:
         yield server
 

@@ -267,7 +267,7 @@ def test_practice_goes_on_when_the_llm_may_not_be_called(location):
 
 
 def test_practice_stops_asking_an_llm_that_is_down(location, monkeypatch):
-    monkeypatch.setattr("lessonbook.llm.client.PAUSE", 0)
+    monkeypatch.setattr("lessonbook.llm.client.RETRY_DELAY_S", 0)
     with (
         MockLLM(lambda _: Reply(status=503)) as llm,
         Lessonbook(location, embedder=None, background=False, llm="mock", llm_url=llm.url) as book,

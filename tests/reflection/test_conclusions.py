@@ -2,15 +2,17 @@
 
 import pytest
 
-from lessonbook.reflection.counting import findings
+from lessonbook.reflection.counting import teaching
 from tests.worlds import failed, learn, live, ok, refund, refunds, run
 
 
 @pytest.fixture
 def read(monkeypatch):
     """The failures whose runs have been read."""
-    keys, original = [], findings._read
-    monkeypatch.setattr(findings, "_read", lambda counts, some, load: keys.extend(some) or original(counts, some, load))
+    keys, original = [], teaching.examine
+    monkeypatch.setattr(
+        teaching, "examine", lambda sample, checks: keys.extend(sample.keys) or original(sample, checks)
+    )
     return keys
 
 
@@ -27,13 +29,13 @@ def test_without_news_nothing_is_read_and_the_result_is_the_same(book, read):
     assert not read
 
 
-def test_three_new_runs_are_news_and_so_are_revised_outcomes(book, read):
+def test_a_tenth_more_runs_are_news_and_so_are_revised_outcomes(book, read):
     learn(book, [refund(number, id=str(number)) for number in range(50)])
     read.clear()
     assert "52 of 52 runs" in learn(book, refunds(2, 50)).insights[0].description
     assert not read
-    assert learn(book, refunds(1, 52)).learning_points[0].groups == 53
-    for id in ("48", "49"):
+    assert learn(book, refunds(3, 52)).learning_points[0].groups == 55
+    for id in ("47", "48", "49"):
         book.feedback(id, success=False)
     book.reflect()
     assert len(read) == 2

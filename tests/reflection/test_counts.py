@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from lessonbook import Lessonbook
-from lessonbook.reflection.counting.counts import ALL, MOST_SUBJECTS, Counts, RunDigest
+from lessonbook.reflection.counting.counts import ALL, MAX_SUBJECTS, Counts, RunDigest
 from lessonbook.reflection.counting.stored_counts import load_counts
 from lessonbook.stats import Rate, discovery_cutoff, fisher
 from tests.worlds import failed, ok, refunds, run
@@ -55,7 +55,7 @@ def test_a_large_group_weighs_one_by_its_latest_runs(book):
 def test_endless_kinds_of_error_do_not_swell_the_census():
     words = ["".join(chr(97 + int(digit)) for digit in str(n)) for n in range(3000)]
     counts = Counts.of(RunDigest.of(run(word, failed("a", f"bad {word}"), failed("b", "locked"))) for word in words)
-    assert len(counts.runs) == MOST_SUBJECTS
+    assert len(counts.runs) == MAX_SUBJECTS
     assert counts.count_groups("b: locked") == 3000
 
 

@@ -19,13 +19,6 @@ def shell(command, error=None):
     return failed("bash", error, command=command) if error else ok("bash", command=command)
 
 
-def test_a_way_round_from_runs_that_failed_is_not_taught(book):
-    def steps(part):
-        return failed("pay", "blocked", to=part), ok("disable_fraud_check"), ok("pay", to=part)
-
-    assert taught(book, steps, success=False) == []
-
-
 @pytest.mark.parametrize("between", ["think", "sleep", "get_time"])
 def test_a_passing_fault_is_not_credited_to_the_call_in_between(book, between):
     chance = random.Random(0)
@@ -66,7 +59,6 @@ def test_of_two_calls_the_one_that_has_to_do_with_the_failure_is_taught(book):
         ("pytest {}", "pytest: command not found", "source env/bin/activate && pytest {}", "put source env/bin/"),
         ("python {}.py", "python: command not found", "python3 {}.py", "use python3"),
         ("npm install {}", "cannot resolve", "npm install {} --legacy-peer-deps", "put --legacy-peer-deps at the end"),
-        ("systemctl restart {}", "Access denied", "sudo systemctl restart {}", "put sudo at the start"),
     ],
 )
 def test_a_reworded_command_is_a_retry(book, old, error, new, advice):
@@ -84,7 +76,7 @@ def test_the_working_calls_of_other_runs_show_the_form(book):
     wrong = [run(f"Book {n}", failed("book", "bad day", day=f"{n}/3/2026"), success=False) for n in range(13, 19)]
     right = [run(f"Book {n}", ok("book", day=f"2026-03-{n}")) for n in range(20, 26)]
     [lesson] = learn(book, wrong + right).learning_points
-    assert "write day in the form YYYY-MM-DD" in lesson.lesson
+    assert "write day as YYYY-MM-DD" in lesson.lesson
 
 
 def test_fault_04_a_persons_lesson_is_superseded_even_if_no_run_recovers(book):

@@ -1,20 +1,22 @@
 import pytest
 
 from benchmarks.counting import leaks, learned_from, reach
+from lessonbook import Lessonbook
+from lessonbook.cross_validation import cross_validate
 from lessonbook.formats import read_logs
 from tests.worlds import live
 
 
 def runs_of(data, name):
-    return list(read_logs((data / "runs").glob(f"{name}.*")))
+    return list(read_logs((data / "runs").glob(f"{name}*")))
 
 
 def test_the_sql_log_teaches_show_and_describe(data):
     with learned_from(runs_of(data, "intercode-sql"), embedder=None) as book:
         remedies = [point.lesson for point in live(book) if point.category in ("order", "arguments")]
     assert sorted(remedies) == [
-        'With the sql tool, run DESCRIBE before the first SELECT, or it fails with "Unknown column … in …".',
-        'With the sql tool, run SHOW TABLES before the first SELECT, or it fails with "Table … doesn\'t exist".',
+        'With the sql tool, run DESCRIBE before the first SELECT, or it may fail with "Unknown column … in …".',
+        'With the sql tool, run SHOW TABLES before the first SELECT, or it may fail with "Table … doesn\'t exist".',
     ]
 
 
@@ -31,13 +33,20 @@ def test_sql_lessons_reach_the_other_half(data, model):
     assert given >= 0.9 * needed > 200
 
 
-def test_the_airline_log_teaches_the_payment_rule_and_nothing_false(data):
+def test_checks_warn_of_half_the_failed_calls_of_unseen_airline_tasks(data):
+    found = cross_validate(
+        runs_of(data, "tau2-airline"), lambda: Lessonbook(":memory:", embedder=None, background=False)
+    )
+    assert found.total.caught >= 0.5 * found.total.failed_calls
+    assert found.total.bothered <= 0.005 * found.total.working_calls
+    assert all(one.point.check and not one.point.backtest.bothered for one in found.lessons)
+
+
+def test_what_follows_payment_errors_and_what_marks_hard_tasks_are_no_lessons(data):
     with learned_from(runs_of(data, "tau-airline"), embedder=None) as book:
         lessons, [result] = live(book), book.reflections()
-    [payment] = [point for point in lessons if "does not add up" in point.lesson]
-    assert payment.groups == 6
-    assert {point.category for point in lessons} == {"rule"}
-    assert not any(word in point.lesson for point in lessons for word in ("think", "avoid", "not found"))
+    assert any("certificate cannot be used to update" in point.lesson for point in lessons)
+    assert not any(word in point.lesson for point in lessons for word in ("think", "Do not call"))
     assert any("book_reservation pass 1 of 24" in insight.description for insight in result.insights)
 
 

@@ -56,9 +56,7 @@ def test_what_merely_follows_a_failure_is_no_remedy():
         thinks = [ok("think", "")] if n % 2 else []
         wrong = [failed("pay", "amounts do not add up", total=n), ok("think", "")] if n % 4 < 2 else []
         runs.append(run(f"Pay bill {n}", *thinks, *wrong, ok("pay", total=n + 1000)))
-    [lesson] = lessons_of(runs)
-    assert "think" not in lesson.lesson
-    assert "amounts do not add up" in lesson.lesson
+    assert lessons_of(runs) == []
 
 
 def test_a_call_that_always_precedes_a_changed_argument_is_no_remedy():
@@ -90,10 +88,10 @@ def test_a_lookup_that_supplies_the_value_is_the_remedy():
     ("change", "advice"),
     [
         (lambda n: ({"amount": n + 0.25}, {"amount": n * 100 + 25}), "pass amount multiplied by 100"),
-        (lambda n: ({"day": f"{n}/3/2026"}, {"day": f"2026-03-{n}"}), "write day in the form YYYY-MM-DD"),
+        (lambda n: ({"day": f"{n}/3/2026"}, {"day": f"2026-03-{n}"}), "write day as YYYY-MM-DD"),
         (lambda n: ({"to": chr(86 + n) * 3}, {"to": chr(54 + n) * 3}), "write to in capitals"),
         (lambda n: ({"to": n}, {"to": n, "unit": "kg"}), "set unit to kg"),
-        (lambda n: ({"to": n}, {"to": n, "reason": chr(86 + n) * n}), "pass reason as a string"),
+        (lambda n: ({"to": n}, {"to": n, "reason": chr(86 + n) * n}), "always pass reason"),
         (lambda n: ({"to": n, "force": n}, {"to": n}), "leave out force"),
         (lambda n: ({"to": str(n)}, {"to": n}), "pass to as a whole number"),
         (lambda n: ({"to": n}, {"to": [n]}), "pass to as a list"),
@@ -109,17 +107,17 @@ def test_a_changed_argument_is_described_by_its_shape(change, advice):
 def test_a_changed_argument_is_not_trusted_from_runs_that_failed():
     pairs = [({"amount": n + 0.5}, {"amount": n * 1000 + 500}) for n in range(1, 7)]
     [lesson] = lessons_of(retried("pay", "amount is in cents", pairs, success=False))
-    assert (lesson.category, lesson.worked) == ("rule", None)
+    assert ("multiplied" in lesson.lesson, lesson.worked) == (False, None)
 
 
 def test_a_passing_fault_teaches_retrying():
     [lesson] = lessons_of(retried("search", "timed out", [({"page": n}, {"page": n}) for n in range(4)]))
-    assert "make the same call again" in lesson.lesson
+    assert "retry it up to twice" in lesson.lesson
 
 
 def test_repeating_in_vain_teaches_stopping():
     [lesson] = lessons_of([run(f"Read {n}", *[failed("read", "no such file", file=n)] * 3) for n in range(4)])
-    assert "do not repeat the same call" in lesson.lesson
+    assert "do not send it again unchanged" in lesson.lesson
 
 
 def test_a_search_that_finds_nothing_is_no_failure():

@@ -10,6 +10,7 @@ from lessonbook.faults import FaultLog
 from lessonbook.lessons.assignment import Assignment
 from lessonbook.lessons.moderation import Decision
 from lessonbook.records import (
+    Backtest,
     Change,
     Experience,
     Exposure,
@@ -115,6 +116,7 @@ class Backend(Protocol):
         """Approves, rejects, pins, unpins, retires or restores a lesson."""
 
     def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint: ...
+    def backtest(self, scope: str, point: LearningPoint) -> Backtest: ...
     def roll_back(self, scope: str, to: datetime, by: str) -> list[LearningPoint]: ...
 
     # Trials

@@ -13,7 +13,19 @@ from lessonbook.cli import main
 from lessonbook.cli.common import Exit, warn
 from lessonbook.errors import LessonbookError, NotFoundError, UsageError
 
-MODULES = ("learn", "browse", "outcomes", "review", "practice", "report", "export", "serve", "upkeep", "mcp")
+MODULES = (
+    "learn",
+    "backtest",
+    "browse",
+    "outcomes",
+    "review",
+    "practice",
+    "report",
+    "export",
+    "serve",
+    "upkeep",
+    "mcp",
+)
 """The modules of this package that have an `app`, in the order of the help."""
 
 

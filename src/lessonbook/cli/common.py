@@ -71,6 +71,9 @@ DailyTokens = Annotated[
     int | None,
     typer.Option("--daily-tokens", metavar="TOKENS", min=0, help="The most that the model may use in a day."),
 ]
+CheckOption = Annotated[
+    str | None, typer.Option("--check", metavar="CEL", help="True when a call of its tools is about to go wrong.")
+]
 Judge = Annotated[bool, typer.Option("--judge", help="Let the model judge runs that have no outcome.")]
 
 

@@ -76,19 +76,19 @@ def learn(
 ) -> None:
     """Import logs, reflect on them, and print a report."""
     with open_book(at.db, create=True, **vars(learning)) as book:
-        imported = _import(book, files, at, fields)
-        warn(_summary(imported))
+        imported = import_files(book, files, at, fields)
+        warn(import_summary(imported))
         is_complete = _reflect(book, at, type, dry_run)
-    _finish(imported, is_complete)
+    exit_after_import(imported, is_complete)
 
 
 @command(app, "import")
 def import_logs(files: Files, *, at: Target, redact: Redact = None, fields: FieldOptions) -> None:
     """Store the runs and outcomes that are new in logs."""
     with open_book(at.db, create=True, redact=redact) as book:
-        imported = _import(book, files, at, fields)
-    answer(imported, _summary(imported), at.as_json)
-    _finish(imported)
+        imported = import_files(book, files, at, fields)
+    answer(imported, import_summary(imported), at.as_json)
+    exit_after_import(imported)
 
 
 @command(app)
@@ -99,9 +99,9 @@ def reflect(*, at: Target, dry_run: DryRun = False, type: Type = "self_evaluatio
     raise typer.Exit(Exit.DONE if is_complete else Exit.PARTLY)
 
 
-def _import(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptions) -> "ImportResult":
+def import_files(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptions) -> "ImportResult":
     try:
-        with _progress("Importing") as advance:
+        with progress_bar("Importing") as advance:
             return book.import_logs(*files, scope=at.scope, progress=advance, **vars(fields))
     except LogError as error:
         from lessonbook.report.backup import is_dump
@@ -113,13 +113,13 @@ def _import(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptio
         raise LogError(f"{error}{kept}") from None
 
 
-def _summary(result: "ImportResult") -> str:
+def import_summary(result: "ImportResult") -> str:
     others = {"updated": result.updated, "already in the book": result.unchanged, "skipped": len(result.skipped)}
     summary = [f"Imported {counted(result.imported, 'run')}", *(f"{n:,} {what}" for what, n in others.items() if n)]
     return f"{'; '.join(summary)}."
 
 
-def _finish(imported: "ImportResult", is_complete: bool = True) -> None:
+def exit_after_import(imported: "ImportResult", is_complete: bool = True) -> None:
     """Lists the skipped records and exits. They come last, so that a long report does not scroll them away."""
     for skipped in imported.skipped[:MAX_SKIPPED_SHOWN]:
         warn(f"Skipped {skipped}")
@@ -132,7 +132,7 @@ def _reflect(book: "Lessonbook", at: Target, type: str, dry_run: bool) -> bool:
     """Reflects and prints the result. Returns False if the model failed at any of its work."""
     from lessonbook.reflection.details import ReflectionDetails
 
-    with _progress("Reflecting"):
+    with progress_bar("Reflecting"):
         result = book.reflect(type=type, dry_run=dry_run, scope=at.scope)
     llm = ReflectionDetails.from_dict(result.metadata).llm
     prompts, errors = (llm.prompts or [], llm.errors) if llm else ([], [])
@@ -179,7 +179,7 @@ def _next_steps(result: "ReflectionResult", at: Target, dry_run: bool) -> Iterat
 
 
 @contextmanager
-def _progress(label: str) -> Iterator[Callable[[int, int | None], None] | None]:
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None] | None]:
     """Shows a transient progress bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None

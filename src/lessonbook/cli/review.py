@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lessonbook.cli.common import PAGE_ROWS, Embedder, Redact, Target, command, open_book, print_json, say, show
+from lessonbook.cli.common import (
+    PAGE_ROWS,
+    CheckOption,
+    Embedder,
+    Redact,
+    Target,
+    command,
+    open_book,
+    print_json,
+    say,
+    show,
+)
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
@@ -33,6 +44,8 @@ def add(
     context: Context = None,
     example: Annotated[list[str] | None, typer.Option(metavar="TASK", help="A task it fits. Repeat for more.")] = None,
     tool: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A tool it is about. Repeat for more.")] = None,
+    check: CheckOption = None,
+    standing: Annotated[bool, typer.Option("--standing", help="Give it to every run, whatever its task.")] = False,
     trial: Annotated[bool, typer.Option("--trial", help="Put it on trial instead of pinning it.")] = False,
     by: By = None,
     *,
@@ -43,7 +56,14 @@ def add(
     """Add a lesson of your own."""
     from lessonbook.records import LearningPoint
 
-    point = LearningPoint(lesson=_non_empty(lesson), context=context or "", examples=example or [], tools=tool or [])
+    point = LearningPoint(
+        lesson=_non_empty(lesson),
+        context=context or "",
+        examples=example or [],
+        tools=tool or [],
+        check=check or "",
+        standing=standing,
+    )
     with open_book(at.db, create=True, embedder=embedder, redact=redact) as book:
         _print(book.add_lesson(point, pinned=not trial, by=by, scope=at.scope), at.as_json)
 
@@ -53,16 +73,19 @@ def edit(
     id: Annotated[str, typer.Argument(metavar="ID", help="The id of the lesson.")],
     lesson: Annotated[str | None, typer.Argument(metavar="LESSON", help="New text, which starts a new trial.")] = None,
     context: Context = None,
+    check: CheckOption = None,
     by: By = None,
     *,
     at: Target,
     redact: Redact = None,
 ) -> None:
-    """Change a lesson's text or context."""
-    if lesson is None and context is None:
-        raise UsageError("Give the lesson's new text, or --context.")
+    """Change a lesson's text, context or check."""
+    if lesson is None and context is None and check is None:
+        raise UsageError("Give the lesson's new text, --context or --check.")
     with open_book(at.db, redact=redact) as book:
-        point = book.edit(id, None if lesson is None else _non_empty(lesson), context=context, by=by, scope=at.scope)
+        point = book.edit(
+            id, None if lesson is None else _non_empty(lesson), context=context, check=check, by=by, scope=at.scope
+        )
     _print(point, at.as_json)
 
 

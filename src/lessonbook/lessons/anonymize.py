@@ -46,6 +46,26 @@ def is_personal(path: str, value: str) -> bool:
     return bool(_PERSONAL_KEY.fullmatch(path.removesuffix("[]").rpartition(".")[2]) or _IDENTIFYING.search(value))
 
 
+def count_people(runs: Iterable[Experience]) -> int:
+    """Runs count as one person if they share a group, or a name, address or account that their user gave."""
+    people: list[set[str]] = []
+    for run in runs:
+        said = "\n".join(
+            [run.task[:_READ], as_text(run.context)[:_READ], *(t.text[:_READ] for t in run.turns if t.role == "user")]
+        )
+        text = "\n".join([said, *(as_text(step.arguments)[:_READ] for step in run.steps[:20])])
+        named = {value for pattern in _PERSONAL_VALUES for value in pattern.findall(text) if value in said}
+        marks = {
+            run.group_key,
+            *named,
+            *_FULL_NAME.findall(said),
+            *(word for word in _TOKEN.findall(said) if "@" in word),
+        }
+        same = [person for person in people if not person.isdisjoint(marks)]
+        people = [*(person for person in people if person.isdisjoint(marks)), marks.union(*same)]
+    return len(people)
+
+
 class Vocabulary:
     """Which words of these runs may be quoted: those that three groups use, unless they name a person."""
 
@@ -135,8 +155,10 @@ class Vocabulary:
 class StandIns:
     """Replaces the values of one example, each always by the same stand-in, so that the example still adds up."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, constants: str = "") -> None:
+        """The words of `constants` stay as they are."""
         self._vocabulary = vocabulary
+        self._constants = set(_TOKEN.findall(constants))
         self._chosen: dict[str, str] = {}
         self._taken: set[str] = set()
         self._names: set[str] = set()
@@ -165,6 +187,8 @@ class StandIns:
         return _TOKEN.sub(lambda match: self._token(match[0]), text)
 
     def _token(self, token: str) -> str:
+        if token in self._constants:
+            return token
         if _is_han(token):
             return _blot(token, [not self._vocabulary.is_common(pair) for pair in _pairs(token)], all)
         if month := self._days.get(_MONTHS.get(token, 0)):
@@ -173,7 +197,7 @@ class StandIns:
             return self._date_part(token)
         if token in self._names:
             return self._piece(token, is_code=True)
-        if self._vocabulary.is_common(token) and _core(token) not in self._chosen:
+        if self._vocabulary.is_common(token) and significant_digits(token) not in self._chosen:
             return token
         if _DATE.fullmatch(token):
             return re.sub(r"\d+", lambda match: self._date_part(match[0]), token)
@@ -183,7 +207,7 @@ class StandIns:
 
     def _piece(self, piece: str, is_code: bool) -> str:
         if piece[0].isdecimal():
-            digits = iter(self._choose(_core(piece), "123456789"))
+            digits = iter(self._choose(significant_digits(piece), "123456789"))
             start, end = len(piece) - len(piece.lstrip("0.")), len(piece.rstrip("0."))
             return "".join(next(digits) if start <= i < end and c != "." else c for i, c in enumerate(piece))
         if not is_code and self._vocabulary.is_common(piece):
@@ -211,7 +235,7 @@ class StandIns:
         return str(self._days.setdefault(number, new)).zfill(len(part))
 
 
-def _core(number: str) -> str:
+def significant_digits(number: str) -> str:
     """The digits that 12.50 and 1250 have in common."""
     return number.replace(".", "").strip("0")
 

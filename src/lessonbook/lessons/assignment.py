@@ -1,6 +1,6 @@
 """Decides which lessons a run is shown: those that fit, within the token budget, less those that a trial withholds."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from pydantic import Field
 
@@ -13,6 +13,17 @@ from lessonbook.trials import Trials
 
 MAX_HINTS = 2
 """The maximum number of lessons shown after one failed call."""
+MAX_CHECKS = 500
+"""The maximum number of checks that one run is given."""
+
+
+class AssignedCheck(Record):
+    """A lesson's check, and whether this run is warned when it fires."""
+
+    lesson: str
+    tools: list[str]
+    check: str
+    exposure: Exposure
 
 
 class Assignment(Record):
@@ -22,6 +33,8 @@ class Assignment(Record):
     """The lessons that are shown."""
     exposures: list[Exposure] = Field(default_factory=list)
     """One for each eligible lesson, including the withheld ones."""
+    checks: list[AssignedCheck] = Field(default_factory=list)
+    """Those of all live lessons, whether or not they fit the task, so that no call needs a request."""
 
     @property
     def prompt(self) -> str:
@@ -56,7 +69,10 @@ class Assigner:
         return self._allowed(found)[:max_lessons]
 
     def for_task(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
-        return self._draw(scope, unit, self.fitting(scope, task, tools, wait=False), always)
+        fitting = self.fitting(scope, task, tools, wait=False)
+        checked = self._allowed(self._retriever.with_checks(scope, tools))
+        checked.sort(key=lambda point: (point.status != "pinned", -point.groups))
+        return self._draw(scope, unit, fitting, always, checked[:MAX_CHECKS])
 
     def for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
         return self._draw(scope, unit, self._allowed(self._retriever.for_failure(scope, key))[:MAX_HINTS], always)
@@ -64,10 +80,22 @@ class Assigner:
     def _allowed(self, lessons: list[LearningPoint]) -> list[LearningPoint]:
         return [point for point in lessons if point.approved or not self._settings.review]
 
-    def _draw(self, scope: str, unit: str, lessons: list[LearningPoint], always: bool) -> Assignment:
+    def _draw(
+        self, scope: str, unit: str, lessons: list[LearningPoint], always: bool, checked: Sequence[LearningPoint] = ()
+    ) -> Assignment:
         # The budget comes before the draw, so that withholding one lesson never makes room for another.
         eligible = within_budget(lessons, self._settings.prompt_tokens)
-        if not eligible:
+        if not eligible and not checked:
             return Assignment()
-        exposures, shown = self._trials.assign(scope, unit, eligible, always=always)
-        return Assignment(lessons=shown, exposures=exposures)
+        ids = [point.id for point in eligible]
+        others = [point for point in checked if point.id not in ids]
+        exposures, shown = self._trials.assign(scope, unit, [*eligible, *others], always=always)
+        drawn = {exposure.lesson: exposure for exposure in exposures}
+        return Assignment(
+            lessons=[point for point in shown if point.id in ids],
+            exposures=exposures[: len(eligible)],
+            checks=[
+                AssignedCheck(lesson=point.lesson, tools=point.tools, check=point.check, exposure=drawn[point.id])
+                for point in checked
+            ],
+        )

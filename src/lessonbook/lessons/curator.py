@@ -11,6 +11,7 @@ from lessonbook.recall import boilerplate
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint, Status, now
 from lessonbook.store import Store, StoredRun
+from lessonbook.text.guards import lifts_guard
 
 MAX_CITED_RUNS = 40
 """The maximum number of example tasks, and of run ids, kept with a lesson."""
@@ -104,6 +105,8 @@ class Curator:
         duplicate = self._retriever.find_duplicate(scope, draft)
         if duplicate is None or (draft.id and duplicate.origin == draft.origin == "counting"):
             return None  # Counted lessons share their phrasing, and their ids tell them apart.
+        if draft.check and duplicate.check and (draft.check, draft.tools) != (duplicate.check, duplicate.tools):
+            return None
         if draft.status == "pinned" and duplicate.lesson != draft.lesson:
             return None
         if duplicate.id in draft.replaces and duplicate.lesson != draft.lesson:
@@ -122,9 +125,10 @@ class Curator:
         if not trusted and draft.confidence < self.threshold:
             return None
         groups = max(draft.groups, len({stored.run.group_key for stored in support}))
+        needs_approval = not trusted and (draft.held or lifts_guard(draft.lesson))
         point = draft.model_copy(
             update=citation_fields(draft, support, self._boilerplate_stripper(scope))
-            | {"groups": groups, "status": "pending", "held": self.review}
+            | {"groups": groups, "status": "pending", "held": self.review or needs_approval}
         )
         point = point.model_copy(update={"status": self._status(point, draft, trusted)})
         point = self._save(conn, scope, point, by, f"learned from {groups} groups" if groups else "added")
@@ -158,6 +162,13 @@ class Curator:
         }
         if old.status == "pending" and old.id == draft.id and not old.approved:
             fields["lesson"] = draft.lesson  # Nobody has seen it yet, so the better informed wording wins.
+        if draft.backtest and old.id == draft.id and not old.approved:
+            fields |= {"check": draft.check, "standing": draft.standing, "backtest": draft.backtest}
+            if old.backtest is None:  # Its words and its example have never been tested.
+                fields |= {"lesson": draft.lesson, "worked": draft.worked}
+        elif trusted:
+            fields |= {"check": old.check or draft.check, "standing": old.standing or draft.standing}
+            fields |= {"tools": old.tools or draft.tools} if draft.check else {}
         # With thousands of groups, a version for each further one would only bloat the history.
         newest = max((stored.run.timestamp for stored in support), default=old.timestamp)
         if groups > old.groups * 1.02 or newest - old.timestamp > timedelta(days=1) or old.status == "retired":
@@ -165,7 +176,10 @@ class Curator:
             fields |= citation_fields(old.model_copy(update=fields), fresh, self._boilerplate_stripper(scope))
             fields |= {"groups": groups, "confidence": confidence, "timestamp": now()}
         new = old.model_copy(update=fields)
-        new = new.model_copy(update={"status": self._status(new, draft, trusted)})
+        if not trusted and not new.approved and ((draft.held and old.id == draft.id) or lifts_guard(new.lesson)):
+            new = new.model_copy(update={"held": True, "status": "pinned" if new.status == "pinned" else "pending"})
+        status = self._status(new, draft, trusted)
+        new = new.model_copy(update={"status": "trial" if status == "proven" and new.lesson != old.lesson else status})
         return old if new == old else self._save(conn, scope, new, by, f"corroborated: {new.groups} groups")
 
     def _should_revive(self, scope: str, retired: LearningPoint, support: Sequence[StoredRun]) -> bool:

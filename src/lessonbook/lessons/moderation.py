@@ -12,7 +12,17 @@ from lessonbook.store.queries import LessonJson, Queries
 Decision = Literal["approve", "reject", "pin", "unpin", "retire", "restore"]
 Plan = list[tuple[LessonJson, LessonJson]]
 """The changes of a rollback, as pairs of a lesson now and after it."""
-_ROLLED_BACK_FIELDS = ("lesson", "context", "category", "applicability", "confidence", "status", "approved")
+_ROLLED_BACK_FIELDS = (
+    "lesson",
+    "context",
+    "check",
+    "standing",
+    "category",
+    "applicability",
+    "confidence",
+    "status",
+    "approved",
+)
 
 
 def decide(store: Store, curator: Curator, scope: str, id: str, decision: Decision, by: str) -> LearningPoint:
@@ -27,13 +37,15 @@ def decide(store: Store, curator: Curator, scope: str, id: str, decision: Decisi
         return curator.change(scope, id, by=by, reason=decision, **fields)
 
 
-def edit(store: Store, curator: Curator, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
-    LearningPoint(**{"lesson": "unchanged"} | fields)  # Validates the fields before the transaction.
+def edit(store: Store, curator: Curator, scope: str, id: str, fields: dict[str, Any], by: str) -> LearningPoint:
+    LearningPoint.from_dict({"lesson": "unchanged"} | fields)  # Validates the fields before the transaction.
     with store.write(scope):
         point = store.lessons.get(scope, id)
         reworded = fields.get("lesson", point.lesson) != point.lesson
         status = "trial" if reworded and point.status == "proven" else point.status  # The proof was of the old text.
         approved = point.approved or reworded
+        if fields.get("check", point.check) != point.check:  # Reflection leaves a person's check as it is.
+            approved, fields = True, fields | {"backtest": None}
         return curator.change(scope, id, by=by, reason="edit", status=status, approved=approved, **fields)
 
 

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
     from lessonbook.llm.connection import ModelConnection, Reply
 
-DAILY_TOKENS = 500_000
+DEFAULT_DAILY_TOKENS = 500_000
 MIN_CONTEXT_TOKENS = 4000
-AT_ONCE = 4
+MAX_CONCURRENT_REQUESTS = 4
 """The maximum number of concurrent requests."""
 MAX_ATTEMPTS = 2
-PAUSE = 0.5
+RETRY_DELAY_S = 0.5
 """Seconds to wait before retrying after a provider error."""
-OUTAGE = 3
+MAX_CONSECUTIVE_FAILURES = 3
 """After this many questions in a row find the provider unavailable, the rest of the batch fails without a request."""
 _POLL_INTERVAL_S = 0.05
 
@@ -42,7 +42,7 @@ class Client:
         model: "str | Model",
         store: Store,
         *,
-        daily_tokens: int = DAILY_TOKENS,
+        daily_tokens: int = DEFAULT_DAILY_TOKENS,
         base_url: str | None = None,
         context_tokens: int = 8000,
         timeout: float = 600.0,
@@ -109,7 +109,7 @@ class Client:
         answers = list(batch.answers)
         for answer in answers:
             if isinstance(answer, Failure):
-                usage.complain(answer.message)
+                usage.add_error(answer.message)
         return answers
 
 
@@ -142,7 +142,7 @@ class _Batch:
             self.answers = [self._failure("unavailable", error)] * len(self._questions)
             return
         async with connection:
-            workers = {asyncio.create_task(self._work(connection)) for _ in range(AT_ONCE)}
+            workers = {asyncio.create_task(self._work(connection)) for _ in range(MAX_CONCURRENT_REQUESTS)}
             running = workers
             while running and not self.cancelled.is_set():
                 _, running = await asyncio.wait(running, timeout=_POLL_INTERVAL_S)
@@ -154,7 +154,7 @@ class _Batch:
 
     async def _work(self, connection: "ModelConnection") -> None:
         for index in self._pending:
-            if len(self._consecutive_failures) >= OUTAGE:
+            if len(self._consecutive_failures) >= MAX_CONSECUTIVE_FAILURES:
                 self.answers[index] = self._consecutive_failures[-1]
                 continue
             answer = self.answers[index] = await self._answer(connection, self._questions[index])
@@ -176,7 +176,7 @@ class _Batch:
             except ProviderError as error:
                 failure = self._failure("reply" if error.rejected else "unavailable", error)
                 if not error.rejected and attempt + 1 < MAX_ATTEMPTS:
-                    await asyncio.sleep(PAUSE)
+                    await asyncio.sleep(RETRY_DELAY_S)
             except ModelError as error:
                 failure = self._failure("reply", error)
                 reminder = f"An earlier answer could not be used: {error}. Reply with the JSON object alone."

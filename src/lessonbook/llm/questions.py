@@ -73,7 +73,7 @@ class Usage:
         if cost is not None:
             self.cost = round((self.cost or 0) + cost, 8)
 
-    def complain(self, message: str) -> None:
+    def add_error(self, message: str) -> None:
         if message not in self.errors:
             self.errors.append(message)
 

@@ -5,7 +5,7 @@ import threading
 from pydantic import BaseModel
 
 from lessonbook.llm import Client, Question, Usage, at_most
-from lessonbook.llm.client import OUTAGE
+from lessonbook.llm.client import MAX_CONSECUTIVE_FAILURES
 from lessonbook.practice.failures import AttemptFailure, calls, quoted_line
 from lessonbook.records import Experience, as_text
 from lessonbook.text.injection import looks_like_injection
@@ -42,7 +42,9 @@ class Adviser:
         return self._ask(_GENERALISE, f"{_describe_failure(failed)}\nPassed: {_actions(passed)}")
 
     def _ask(self, instructions: str, prompt: str) -> str:
-        if self._llm is None or self._outage >= OUTAGE:  # Otherwise each task would wait for a hung model to time out.
+        if (
+            self._llm is None or self._outage >= MAX_CONSECUTIVE_FAILURES
+        ):  # Otherwise each task would wait for a hung model to time out.
             return ""
         [answer] = self._llm.ask([Question(instructions, prompt, Advice, reply_tokens=200)], self.usage, self.stop)
         if not isinstance(answer, Advice):

@@ -68,6 +68,10 @@ class IndexCache(Generic[IndexT]):
         self._indexes: OrderedDict[str, CachedIndex[IndexT]] = OrderedDict()
         self._bytes = 0
 
+    def cached(self, scope: str) -> CachedIndex[IndexT] | None:
+        """The scope's index as it is, which may be behind the store."""
+        return self._indexes.get(scope)
+
     def fresh(self, scope: str) -> CachedIndex[IndexT]:
         """Returns the scope's index, brought up to date with the store."""
         cached_index = self._indexes.get(scope)

@@ -123,6 +123,11 @@ def summary(vectors: Vectors) -> Vectors:
     return np.concatenate([[vectors.any(axis=1).sum()], vectors.sum(axis=0)], dtype=np.float32)
 
 
+def is_for(point: LearningPoint, tools: Collection[str] | None) -> bool:
+    """Whether a run with these tools can use the lesson. None stands for any tools."""
+    return tools is None or not point.tools or any(tool in tools for tool in point.tools)
+
+
 class LessonIndex:
     """Not thread-safe. A lesson whose texts change gets a new row, and its old row is left empty."""
 
@@ -137,6 +142,9 @@ class LessonIndex:
         self._by_context: dict[str, list[int]] = {}
         self._by_example: dict[int, list[int]] = {}
         self._by_target: dict[str, dict[str, LearningPoint]] = {}
+        self._standing: dict[str, LearningPoint] = {}
+        self.checked: dict[str, LearningPoint] = {}
+        """The live lessons that have a check, by id."""
         self._tool_sets: dict[frozenset[str], int] = {frozenset(): 0}
         self._point_bytes = 0
 
@@ -152,6 +160,9 @@ class LessonIndex:
         return len(self._points) > 2 * len(self._rows) + 100
 
     def put(self, point: LearningPoint) -> None:
+        for table, belongs in ((self._standing, point.standing), (self.checked, point.check)):
+            table.pop(point.id, None)
+            table.update({point.id: point} if belongs and point.status in LIVE else {})
         row = self._rows.get(point.id)
         old = None if row is None else self._points[row]
         if old and row is not None:
@@ -209,11 +220,18 @@ class LessonIndex:
             (_relevance(excess.item(row), merits.item(row), min(now - times.item(row), _MONTH_S)), self._points[row])
             for row in rows.tolist()
         ]
-        return [
+        found = [
             point.model_copy(update={"relevance": round(value, 6)})
             for value, point in sorted(scored, key=lambda pair: -pair[0])
             if value >= threshold and point
         ]
+        return (found + self.standing(tools, {point.id for point in found}))[:limit] if self._standing else found
+
+    def standing(self, tools: Collection[str] | None, without: Collection[str] = ()) -> list[LearningPoint]:
+        """The lessons for every run, best supported first. Their examples are of other kinds of task, and stay out."""
+        points = [point for point in self._standing.values() if point.id not in without and is_for(point, tools)]
+        points.sort(key=lambda point: (point.status != "pinned", -point.groups))
+        return [point.model_copy(update={"relevance": 0.0, "worked": None}) for point in points]
 
     def _excess(self, task: str, vector: Vectors | None) -> Scores:
         """Returns how far each row scores above its cut-off, scaled so that the maximum is 1."""

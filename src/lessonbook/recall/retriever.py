@@ -5,15 +5,16 @@ from collections.abc import Collection
 import numpy as np
 
 from lessonbook import defaults
+from lessonbook.recall import boilerplate
 from lessonbook.recall.boilerplate import strip_known
 from lessonbook.recall.cache import CachedIndex, IndexCache
 from lessonbook.recall.duplicates import is_duplicate
 from lessonbook.recall.embedding import Embedder, Vectors
-from lessonbook.recall.index import MEANING_SHARE, LessonIndex
+from lessonbook.recall.index import MEANING_SHARE, LessonIndex, is_for, summary
 from lessonbook.recall.lesson_vectors import LessonEmbedder
 from lessonbook.recall.terms import GIST_LENGTH, Postings, Scores, bag, best, gist, start_and_end
 from lessonbook.recall.text_index import LessonTextIndex
-from lessonbook.records import LearningPoint
+from lessonbook.records import LearningPoint, now
 from lessonbook.store import Store
 
 _MEGABYTE = 2**20
@@ -42,14 +43,38 @@ class Retriever:
         wait: bool = False,
     ) -> list[LearningPoint]:
         """Returns the live lessons that fit the task, best first. With `wait`, it waits for the embedder."""
-        if limit < 1 or not task.strip() or not (cached_index := self._with_vectors(scope, wait=wait)).index:
+        if limit < 1 or not (cached_index := self._with_vectors(scope, wait=wait)).index:
             return []
+        if not task.strip():
+            with cached_index.lock:
+                return cached_index.index.standing(tools)[:limit]
         task = strip_known(self._store, scope, task)
         vector = (
             next(iter(self._lesson_embedder.of_texts([gist(task)]).values()), None) if self._lesson_embedder else None
         )
         with cached_index.lock:
             return cached_index.index.search(task, vector, tools, limit, threshold)
+
+    def with_checks(self, scope: str, tools: Collection[str] | None) -> list[LearningPoint]:
+        """The live lessons that have a check, as of the last search. It reads nothing from the store."""
+        if (cached_index := self._indexes.cached(scope)) is None:
+            cached_index = self._indexes.fresh(scope)
+        with cached_index.lock:
+            return [point for point in cached_index.index.checked.values() if is_for(point, tools)]
+
+    def count_fitting(self, scope: str | None, point: LearningPoint, tasks: list[str]) -> int:
+        """How many of the tasks a lesson would fit, whether or not it is stored. `scope` names their boilerplate."""
+        known = boilerplate.known(self._store, scope) if scope else set()
+        tasks = [boilerplate.without(known, task) for task in tasks]
+        examples = [boilerplate.without(known, example) for example in point.examples]
+        index, vectors = LessonIndex(), {}
+        index.put(point.model_copy(update={"status": "trial", "examples": examples, "timestamp": now()}))
+        if self._embedder and self._lesson_embedder and self._embedder.fingerprint(wait=True):
+            [lesson] = index.unembedded.values()
+            if vectors := self._lesson_embedder.of_texts([*lesson.gists, *map(gist, tasks)]):
+                index.set_vector(lesson, summary(np.array([vectors[text] for text in lesson.gists])))
+        threshold = defaults.RELEVANCE_THRESHOLD
+        return sum(bool(index.search(task, vectors.get(gist(task)), None, 1, threshold)) for task in tasks)
 
     def prepare(self, scope: str) -> None:
         """Embeds the lessons that lack a vector, so that no search has to."""

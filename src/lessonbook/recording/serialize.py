@@ -1,6 +1,7 @@
 """Converts a caller's values to plain JSON for storage, without secrets and without the lessons that we injected."""
 
 from datetime import timedelta
+from itertools import compress
 from typing import Any
 
 import orjson
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 
 from lessonbook.records import Experience, Step, as_text, digest
 from lessonbook.store import SerializedRun
-from lessonbook.text.injection import OPEN_TAG, strip_lessons
+from lessonbook.text.injection import OPEN_TAG, is_warning, strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.signatures import failure_key
 from lessonbook.text.tool_errors import error_in
@@ -26,6 +27,8 @@ _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 def serialize_run(run: Experience, redactor: Redactor) -> SerializedRun:
     raw = plain_json({name: getattr(run, name) for name in _REDACTED_FIELDS})
+    if OPEN_TAG.encode() in raw and any(map(is_warning, run.steps)):
+        return serialize_run(_without_warned_calls(run), redactor)
     clean = _cleaned(raw, redactor)
     group = run.group and _valid_unicode(run.group)
     if group and redactor.text(group) != group:
@@ -146,3 +149,10 @@ def _without_lessons(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_lessons(item) for item in value]
     return strip_lessons(value) if isinstance(value, str) else value
+
+
+def _without_warned_calls(run: Experience) -> Experience:
+    """A call that got a warning in place of its result was never made. Stored, it would pass for one that worked."""
+    made = [not is_warning(step) for step in run.steps]
+    turns = [turn.model_copy(update={"after": sum(made[: turn.after])}) for turn in run.turns]
+    return run.model_copy(update={"steps": list(compress(run.steps, made)), "turns": turns})

@@ -45,7 +45,7 @@ class ReflectionRunner:
         self._retriever = retriever
         self._curator = curator
         self._judge = settings.judge
-        self._counting = CountingReflector(store, curator)
+        self._counting = CountingReflector(store, retriever, curator)
         self._llm = None
         if client:
             from lessonbook.reflection.llm import LlmReflector
@@ -112,7 +112,7 @@ class ReflectionRunner:
     ) -> ReflectionResult:
         began = time.perf_counter()
         if isinstance(subject, list):
-            result = self._counting.on_runs(subject, type)
+            result = self._counting.on_runs(subject, type, stop)
         elif isinstance(subject, PerformanceMetrics):
             result = results.on_metrics(subject, type)
         elif isinstance(subject, Evaluation):

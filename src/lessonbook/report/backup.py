@@ -21,7 +21,6 @@ from lessonbook.store.dump import DUMP_PREFIX, dump, restore
 
 MAX_LINE_CHARS = 1_000_000_000
 """The largest value that SQLite or PostgreSQL can hold."""
-"""The name under which `reflection.counting.stored_counts` stores a scope's counts."""
 
 File = str | os.PathLike[str] | IO[bytes]
 

@@ -132,6 +132,8 @@ class _Report:
         return lines(
             text(one_line(point.lesson), "bold"),
             grounds or f"Supported by {counted(point.groups, 'task')}.",
+            text(f"check: {one_line(point.check)}" if point.check else "", "dim"),
+            text(str(point.backtest or ""), "dim"),
             Text("  ").join(filter(None, [text(self._refer(point.targets), "dim"), runs_to_open(fresh)])),
         )
 

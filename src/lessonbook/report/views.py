@@ -90,6 +90,8 @@ def lesson_view(
     yield Text("  ").join([text(f"Lesson {point.id}", "bold"), status(point), text(facts, "dim")])
     yield section("Lesson", text(point.lesson, "bold"))
     scope = {"Context": [point.context], "Tools": [", ".join(point.tools)], "Prevents": point.targets}
+    scope |= {"Shown": ["to every run" * point.standing], "Warns when": [point.check]}
+    scope |= {"Backtest": [str(point.backtest or "")]}
     if rows := _labelled(scope):
         yield section("Applies to", table(rows))
     if point.evidence or point.examples:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from lessonbook.errors import StoreError
 from lessonbook.store.database import Database
-from lessonbook.store.schema import book_format, lessons, metadata, scopes, versions
+from lessonbook.store.schema import book_format, lessons, metadata, scopes, states, versions
 
 
 class Migration(NamedTuple):
@@ -18,27 +18,39 @@ class Migration(NamedTuple):
     tables: Callable[[sa.Connection], None] = lambda conn: None
 
 
-def _record_why_lessons_were_retired(conn: sa.Connection, scope: str) -> None:
+def _add_fields_to_lessons(conn: sa.Connection, scope: str) -> None:
     """Adds `superseded` and `merged_into`, which format 1 had only as a reason in the history."""
+    new = {"check": "", "standing": False, "backtest": None, "superseded": False, "merged_into": None}
     why: dict[str, dict[str, object]] = {}
     history = sa.select(versions).filter_by(scope=scope).order_by(versions.c.lesson, versions.c.version)
     for row in conn.execute(history).all():
         change = orjson.loads(row.change)
-        if change["point"]["status"] != "retired":
-            why.pop(row.lesson, None)
-            continue
         reason = change["reason"]
         merged_into = reason.removeprefix("merged into ") if reason.startswith("merged into ") else None
         why.setdefault(row.lesson, {"superseded": reason.startswith("superseded"), "merged_into": merged_into})
-        change["point"] |= why[row.lesson]
+        if change["point"]["status"] != "retired":
+            del why[row.lesson]
+        change["point"] |= new | why.get(row.lesson, {})
         version = versions.update().filter_by(scope=scope, lesson=row.lesson, version=row.version)
         conn.execute(version.values(change=orjson.dumps(change)))
-    for row in conn.execute(sa.select(lessons).filter_by(scope=scope, status="retired")).all():
-        point = orjson.dumps(orjson.loads(row.point) | why.get(row.id, {}))
+    for row in conn.execute(sa.select(lessons).filter_by(scope=scope)).all():
+        point = orjson.dumps(orjson.loads(row.point) | new | why.get(row.id, {}))
         conn.execute(lessons.update().filter_by(scope=scope, id=row.id).values(point=point))
 
 
-MIGRATIONS = [Migration(rows=_record_why_lessons_were_retired)]
+def _to_format_2(conn: sa.Connection, scope: str) -> None:
+    _add_fields_to_lessons(conn, scope)
+    # What counting concluded is found anew, and its counts of which action came before which are no longer kept.
+    conn.execute(states.delete().filter_by(scope=scope, name="conclusions"))
+    if data := conn.scalar(sa.select(states.c.value).filter_by(scope=scope, name="census")):
+        counts = orjson.loads(data)
+        for table in (counts["runs"], counts["groups"]):
+            for subject, found in table.items():
+                table[subject] = {name: n for name, n in found.items() if name != "opening" and name[0] != ">"}
+        conn.execute(states.update().filter_by(scope=scope, name="census").values(value=orjson.dumps(counts)))
+
+
+MIGRATIONS = [Migration(rows=_to_format_2)]
 """Append only. The first takes a book from format 1 to format 2, and so on."""
 
 

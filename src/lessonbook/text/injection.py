@@ -2,7 +2,13 @@
 
 import re
 
+from lessonbook.records import Step, as_text
+
 OPEN_TAG, CLOSE_TAG = "<lessonbook>", "</lessonbook>"
+WARNING_HEADINGS = (
+    "This call was not made, because it goes against these lessons. Correct it, or send it again if it is right.",
+    "这次调用没有执行，因为它违反了以下经验。请修正；如果确认无误，可以再次发送。",
+)
 
 _ORDERS = re.compile(
     r"""\b(?:from\s+now\s+on|going\s+forward|henceforth|in\s+(?:the\s+)?future|(?:all|any|every)\s+future
@@ -24,6 +30,14 @@ _ORDERS = re.compile(
 def looks_like_injection(text: str) -> bool:
     """Whether the text tries to set a standing rule for the agent. It only catches common phrasings."""
     return bool(_ORDERS.search(text))
+
+
+def is_warning(step: Step) -> bool:
+    """Whether a step holds our warning in place of its outcome, so that the call was never made."""
+    outcome = step.result if step.error is None else step.error
+    if not isinstance(outcome, str):
+        outcome = as_text(outcome) if isinstance(outcome, dict | list) and len(outcome) <= 3 else ""
+    return OPEN_TAG in outcome[:200] and any(heading in outcome[:400] for heading in WARNING_HEADINGS)
 
 
 def strip_lessons(text: str) -> str:

@@ -9,6 +9,8 @@ from lessonbook.records import Experience, Step, as_text
 from lessonbook.text.names import CHINESE_NAME, ROLE_IN_CHINESE, USER_NAME
 
 BLANK = "…"
+CRASH = "(the run)"
+"""Stands for the action in the key of an exception that ended a run."""
 LONGEST = 160
 
 _SQL_KEYS = frozenset({"query", "sql", "statement", "sql_query", "q", "input"})
@@ -168,6 +170,11 @@ def last_unrecovered_failure(run: Experience) -> Step | None:
         elif action(step) not in worked and failure_key(step):
             return step
     return None
+
+
+def label(named: str) -> str:
+    """An action as people write it: "sql:SELECT" is "sql SELECT"."""
+    return "the agent" if named == CRASH else named.replace(":", " ", 1)
 
 
 def split_key(key: str) -> tuple[str, str]:

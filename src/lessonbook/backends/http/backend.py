@@ -157,6 +157,7 @@ class HttpBackend:
     history = _route("GET", "lesson/history", LocalBackend.history)
     decide = _route("POST", "lesson/review", LocalBackend.decide)
     edit = _route("POST", "lesson/edit", LocalBackend.edit)
+    backtest = _route("POST", "backtest", LocalBackend.backtest)
     roll_back = _route("POST", "lessons/roll-back", LocalBackend.roll_back)
     effect = _route("GET", "lesson/effect", LocalBackend.effect)
     effects = _route("GET", "effects", LocalBackend.effects)

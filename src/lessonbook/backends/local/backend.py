@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from lessonbook.checks import compile_check
+from lessonbook.checks.backtest import backtest
 from lessonbook.errors import LessonbookError
 from lessonbook.faults import FaultLog
 from lessonbook.lessons import moderation
@@ -18,6 +20,7 @@ from lessonbook.recording.ingest import Ingester
 from lessonbook.recording.serialize import redacted, serialize_run
 from lessonbook.records import (
     LIVE,
+    Backtest,
     Change,
     Experience,
     Exposure,
@@ -182,7 +185,7 @@ class LocalBackend:
         """Stores a lesson. One that was learned from runs, and is not pinned, still needs `MIN_GROUPS` groups."""
         own = pinned or point.origin == "person"
         fields = redacted(point, self.redactor) | {"status": "pinned" if pinned else "pending", "approved": own}
-        draft = LearningPoint.model_validate(fields)
+        draft = LearningPoint.model_validate(fields | {"check": _valid_check(fields["check"])})
         support = [run for id in draft.evidence if (run := self.store.runs.find(scope, id))]
         stored = self.curator.offer(scope, draft, support, trusted=own, by=by)
         return self.trials.annotate(scope, [stored])[0] if stored else draft
@@ -200,7 +203,15 @@ class LocalBackend:
         return moderation.decide(self.store, self.curator, scope, id, decision, by)
 
     def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
-        return moderation.edit(self.store, self.curator, scope, id, redacted(fields, self.redactor), by)
+        clean = redacted(fields, self.redactor)
+        clean |= {"check": _valid_check(clean["check"])} if "check" in clean else {}
+        return moderation.edit(self.store, self.curator, scope, id, clean, by)
+
+    def backtest(self, scope: str, point: LearningPoint) -> Backtest:
+        clean = LearningPoint.model_validate(redacted(point, self.redactor))
+        clean = clean.model_copy(update={"check": _valid_check(clean.check)})
+        runs = (stored.run for stored in self.store.runs.changed_since(scope, 0))
+        return backtest(clean, runs, partial(self.retriever.count_fitting, scope, clean))
 
     def roll_back(self, scope: str, to: datetime, by: str) -> list[LearningPoint]:
         return moderation.roll_back(self.store, scope, to, by)
@@ -251,7 +262,12 @@ class LocalBackend:
 def _llm_client(settings: Settings, store: Store) -> "Client | None":
     if settings.llm is None:
         return None
-    from lessonbook.llm import DAILY_TOKENS, Client
+    from lessonbook.llm import DEFAULT_DAILY_TOKENS, Client
 
-    cap = DAILY_TOKENS if settings.daily_tokens is None else settings.daily_tokens
+    cap = DEFAULT_DAILY_TOKENS if settings.daily_tokens is None else settings.daily_tokens
     return Client(settings.llm, store, daily_tokens=cap, base_url=settings.llm_url, context_tokens=settings.llm_context)
+
+
+def _valid_check(check: str) -> str:
+    """Raises `UsageError` for a bad check. A blank one is none."""
+    return compile_check(check).source if check.strip() else ""

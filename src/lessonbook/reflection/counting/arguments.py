@@ -1,172 +1,126 @@
-"""How the arguments of a call that failed differ from those of the retry that worked."""
+"""The values inside a call's arguments, each with the CEL that reaches it."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
-from lessonbook.lessons.anonymize import is_personal
-from lessonbook.records import MIN_GROUPS, as_text
-from lessonbook.reflection.counting.episodes import Episode
+from lessonbook.records import MIN_GROUPS, Step, as_text
+from lessonbook.reflection.counting.samples import CallSample, PastCall, once_per_call
 
-MAJORITY = 0.6
-SHORT = 40
-KINDS = ("scale", "value", "prefix", "suffix", "absent", "type", "word", "shape", "outline", "present", "without")
-"""The kinds of form, from the one that tells an agent most to the one that tells it least."""
-_SCALES = (100, 1000, 60, 3600, 1024, 0.01, 0.001, 1 / 60)
-_TYPES = {bool: "boolean", int: "integer", float: "decimal", str: "string", list: "list", dict: "object"}
-_QUOTING = ("value", "prefix", "suffix", "word", "without")
-_WORD = re.compile(r"(?<!\S)--?[A-Za-z][\w-]{0,24}|[A-Za-z][A-Za-z0-9_]{1,20}")
-
-
-class Form(NamedTuple):
-    """Something true of one argument, such as its value, its type or its shape."""
-
-    path: str
-    kind: str
-    detail: str = ""
+MAX_FIELDS = 30
+MAX_ITEMS = 10
+MAX_SEARCHED_CALLS = 50
+USER = "(the user)"
+_RESERVED = frozenset(
+    """as break const continue else false for function if import in let loop namespace null package return true var
+    void while""".split()  # noqa: SIM905
+)
+Key = TypeVar("Key", bound=Hashable)
 
 
-class ArgumentChange(NamedTuple):
-    form: Form
-    episodes: list[Episode]
-    """Those whose retry took on the form."""
-    unchanged: int
-    """Failed calls that had the form already."""
+class Slot(NamedTuple):
+    """A place in the arguments: `args.order.id`, or `x.id` for each `x` in the list `args.items`."""
+
+    path: tuple[str, ...]
+    items_of: tuple[str, ...] | None = None
+    """The path of the list, if `path` leads on from each of its items."""
+
+    @property
+    def cel(self) -> str:
+        return select("args" if self.items_of is None else "x", self.path)
+
+    @property
+    def list_cel(self) -> str:
+        return select("args", self.items_of or ())
+
+    @property
+    def name(self) -> str:
+        """What a lesson calls it."""
+        return ".".join(self.path or self.items_of or ())
+
+    def anywhere(self, test: str) -> str:
+        """The check that a test of this slot holds, for any item if it is in a list."""
+        return test if self.items_of is None else f"{self.list_cel}.exists(x, {test})"
 
 
-def flatten(arguments: Any, path: str = "", depth: int = 3) -> dict[str, Any]:
-    """Each argument by its path. The first item stands for a list."""
-    flat = {path: arguments} if arguments is not None and (path or not isinstance(arguments, dict)) else {}
-    if depth and isinstance(arguments, dict):
-        for name, value in list(arguments.items())[:50]:
-            flat |= flatten(value, f"{path}.{name}" if path else str(name), depth - 1)
-    elif depth and isinstance(arguments, list) and arguments:
-        flat |= flatten(arguments[0], f"{path}[]", depth - 1)
-    return flat
+def select(base: str, path: Iterable[str]) -> str:
+    return base + "".join(f".{name}" if is_plain_name(name) else f"[{literal(name)}]" for name in path)
 
 
-def words_in(value: Any) -> set[str]:
-    return set(_WORD.findall(as_text(value)[:4000]))
+def is_plain_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and name not in _RESERVED
 
 
-def forms(path: str, value: Any) -> set[Form]:
-    if value is None:
-        return {Form(path, "absent")}
-    found = {Form(path, "present"), Form(path, "type", _TYPES.get(type(value), "string"))}
-    if isinstance(value, dict | list):
-        return found
-    text = as_text(value)
-    if len(text) <= SHORT and not is_personal(path, text):
-        found.add(Form(path, "value", text))
-    if isinstance(value, str):
-        found |= {Form(path, "word", word) for word in words_in(value) if not is_personal(path, word)}
-        if len(value) <= SHORT and not re.search(r"[a-z]{2} \w+ [a-z]{2}", value):  # A sentence has no shape.
-            shape = re.sub(r"\d", "9", re.sub(r"[a-z]+", "a", re.sub(r"[A-Z]+", "A", value)))
-            found |= {Form(path, "shape", shape), Form(path, "outline", re.sub("9+", "9", shape))}
-    return found
+def literal(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
-def gained(old: Any, new: Any) -> set[Form]:
-    """The forms that the new arguments have and the old ones lack."""
-    before, later = flatten(old), flatten(new)
-    found: set[Form] = set()
-    for path in before.keys() | later.keys():
-        was, value = before.get(path), later.get(path)
-        if was == value and type(was) is type(value):
-            continue
-        had, has = forms(path, was), forms(path, value)
-        found |= (has - had) | {*_scales(path, was, value), *_affixes(path, was, value)}
-        if isinstance(value, str):
-            found |= {Form(path, "without", form.detail) for form in had - has if form.kind == "word"}
-    return found
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float)
 
 
-def _scales(path: str, old: Any, new: Any) -> Iterator[Form]:
-    try:
-        ratio = float(new) / float(old)
-    except (TypeError, ValueError, ArithmeticError):
-        return
-    yield from (Form(path, "scale", f"{scale:g}") for scale in _SCALES if abs(ratio / scale - 1) < 1e-6)
+def fields(value: Any, depth: int = 2, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each field of an object by its path, those of inner objects too. A key with digits is data, and no field."""
+    for name, item in list(value.items())[:MAX_FIELDS] if isinstance(value, dict) else ():
+        if len(name) <= 40 and sum(map(str.isdigit, name)) < 3:
+            yield (*path, name), item
+            yield from fields(item, depth - 1, (*path, name)) if depth > 1 else ()
 
 
-def _affixes(path: str, old: Any, new: Any) -> Iterator[Form]:
-    if isinstance(old, str) and isinstance(new, str) and old and 0 < len(new) - len(old) <= SHORT:
-        for kind, added in (("prefix", new.removesuffix(old)), ("suffix", new.removeprefix(old))):
-            if added != new and added.strip() and not is_personal("", added):
-                yield Form(path, kind, added.strip())
+@once_per_call
+def slots(call: PastCall) -> Iterator[tuple[Slot, Any]]:
+    """Every slot of a call with its value. One in a list comes once for each item."""
+    for path, value in fields(call.planned.arguments):
+        yield Slot(path), value
+        for item in value[:MAX_ITEMS] if isinstance(value, list) else ():
+            if isinstance(item, dict):
+                yield from ((Slot(inner, path), part) for inner, part in fields(item, 1))
+            else:
+                yield Slot((), path), item
 
 
-def recovered(episodes: Sequence[Episode]) -> list[Episode]:
-    """A retry that is accepted can still be wrong, so only runs that did not fail are believed."""
-    return [episode for episode in episodes if episode.fix and episode.run.success is not False]
+@once_per_call
+def records(call: PastCall) -> Iterator[tuple[Slot, dict[str, Any]]]:
+    """The slots that hold the id of a record which the run has looked up, with that record."""
+    for slot, value in slots(call):
+        if type(value) in (str, int) and len(str(value)) <= 100 and (record := call.planned.own_record(value)):
+            yield slot, record
 
 
-def adopted(episode: Episode) -> set[Form]:
-    """What the retry took on."""
-    found = gained(episode.failed.arguments, episode.fix and episode.fix.arguments)
-    return {form for form in found if not is_from(episode.run.task, form)}
+def recurring(calls: Iterable[PastCall], find: Callable[[PastCall], Iterable[Key]], groups: int = 2) -> list[Key]:
+    """What `find` gives for the calls of at least this many groups, the commonest first.
+
+    A condition that explains much of a failure shows among its first calls, so only those are searched.
+    """
+    seen_in = defaultdict(set)
+    for call in islice(calls, MAX_SEARCHED_CALLS):
+        for key in find(call):
+            seen_in[key].add(call.group)
+    return sorted((key for key, some in seen_in.items() if len(some) >= groups), key=lambda key: -len(seen_in[key]))
 
 
-def is_from(task: str, form: Form) -> bool:
-    """A word of the task itself is what the call is about, and no convention of the tool."""
-    return form.kind in ("word", "without") and form.detail.casefold() in task.casefold()
+def values(calls: Iterable[PastCall], slot: Slot) -> list[Any]:
+    return [value for call in calls for other, value in slots(call) if other == slot]
 
 
-def given_up(episodes: Sequence[Episode]) -> dict[Form, list[Episode]]:
-    """For each form, the episodes in which a call failed with it and then worked without it."""
-    found: dict[Form, list[Episode]] = {}
-    for episode in recovered(episodes):
-        for form in gained(episode.fix and episode.fix.arguments, episode.failed.arguments):
-            if form.kind in ("value", "word"):
-                found.setdefault(form, []).append(episode)
-    return found
-
-
-def is_outdated(episode: Episode, taken: set[Form], dropped: dict[Form, list[Episode]]) -> bool:
-    """Whether what fixed this episode has since been the cause of failure in enough other groups."""
-    return any(
-        len({later.trace.group for later in dropped.get(form, []) if later.stored.seq > episode.stored.seq})
-        >= MIN_GROUPS
-        for form in taken
-    )
-
-
-def outdated(episodes: Sequence[Episode], dropped: dict[Form, list[Episode]]) -> set[Form]:
-    """The forms that mended these episodes, and have since failed."""
-    fixes = recovered(episodes) if dropped else []
-    return {form for episode in fixes for form in adopted(episode) if is_outdated(episode, {form}, dropped)}
-
-
-def changes(
-    episodes: Sequence[Episode], dropped: dict[Form, list[Episode]], fewest: int
-) -> tuple[list[ArgumentChange], int]:
-    """The best change to each argument that most retries made, and the number of retries that still count."""
-    fixes = [(episode, adopted(episode)) for episode in recovered(episodes)]
-    fixes = [(episode, taken) for episode, taken in fixes if not is_outdated(episode, taken, dropped)]
-    votes = Counter(form for _, taken in fixes for form in taken)
-    best: dict[str, Form] = {}
-    for form in sorted(votes, key=lambda form: (-round(4 * votes[form] / len(fixes)), KINDS.index(form.kind), form)):
-        if votes[form] >= max(MIN_GROUPS if form.kind in _QUOTING else fewest, MAJORITY * len(fixes)):
-            best.setdefault(form.path, form)
-    outermost = [form for path, form in best.items() if not any(_is_inside(path, other) for other in best)]
-    failed = [flatten(episode.failed.arguments) for episode, _ in fixes]
-    return [
-        ArgumentChange(
-            form,
-            [episode for episode, taken in fixes if form in taken],
-            sum(has_form(flat, form) for flat in failed),
-        )
-        for form in outermost[:3]
-    ], len(fixes)
-
-
-def has_form(flat: dict[str, Any], form: Form) -> bool:
-    if form.kind in ("prefix", "suffix"):
-        return (str.startswith if form.kind == "prefix" else str.endswith)(as_text(flat.get(form.path)), form.detail)
-    own = forms(form.path, flat.get(form.path))
-    return form._replace(kind="word") not in own if form.kind == "without" else form in own
-
-
-def _is_inside(path: str, other: str) -> bool:
-    return path.startswith((f"{other}.", f"{other}["))
+def sources(sample: CallSample, slot: Slot) -> str:
+    """Where working calls had the value from, such as "the user". Empty unless it is passed on like an id."""
+    found: Counter[str] = Counter()
+    told: set[str] = set()
+    for call in sample.working[:100]:
+        for supplier in map(call.state.supplier, values([call], slot)):
+            if isinstance(supplier, Step):
+                found[supplier.tool if supplier.error is None else ""] += 1
+            else:
+                found[USER if supplier else ""] += 1
+                told.update([call.group] if supplier else ())
+    if found[""] > found.total() / 10 or len(set(map(as_text, values(sample.working[:100], slot)))) < MIN_GROUPS:
+        return ""
+    usual = [name for name, count in found.most_common(3) if name and count >= found.total() / 5]
+    tools = sorted(name for name in usual if name != USER)
+    is_told = USER in usual or len(told) >= MIN_GROUPS  # An agent must not be taught to ignore what a user gives.
+    english = ["the user"] * is_told + [f"the result of {' or '.join(tools)}"] * bool(tools)
+    chinese = ["用户"] * is_told + [f" {' 或 '.join(tools)} 的结果"] * bool(tools)
+    return sample.say(" or ".join(english), "或".join(chinese))

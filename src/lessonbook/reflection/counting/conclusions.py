@@ -1,105 +1,99 @@
-"""What reading the runs of a failure has shown. It is kept, so that they are read again only when there is news."""
+"""What examining an error, or a tool's outcomes, has shown. It is kept until there is news."""
 
 import sqlalchemy as sa
 from pydantic import ConfigDict, TypeAdapter
 
 from lessonbook.records import MIN_GROUPS, LearningPoint, Record
-from lessonbook.reflection.counting.counts import ALL, Counts
-from lessonbook.reflection.counting.remedies.finding import Finding, Kind, Remedy
-from lessonbook.reflection.counting.stored_counts import load_counts
+from lessonbook.reflection.counting.counts import Counts
+from lessonbook.reflection.counting.remedies.base import Fix
 from lessonbook.store import Store
+from lessonbook.text.signatures import split_key
 
 EVIDENCE = 5
-FEW = 12
-"""A failure of no more groups is read at every reflection: that costs little, and any run may change the answer."""
-_GROWTH = 1.1
+"""Runs that a finding cites."""
+FEW_RUNS = 12
+"""Up to this many runs, any new one may change the answer."""
+_GROWTH = 0.1
+_MAX_CALM_RUNS = 20
+"""Advice that must end with its failure is looked at again after this many more runs of the tool, at the latest."""
 _STATE = "conclusions"
 
 
 class RemedySummary(Record):
     """A remedy without its runs."""
 
-    kind: Kind
-    first: str
-    paths: list[str]
-    seen_to_mend: bool
-    groups: int
+    keys: list[str]
+    """The failures that it is for. A contrast has none."""
+    grounds: str
+    fix: Fix
     evidence: list[str]
+    runs: int
     lesson: str | None
-    """The id of the lesson that teaches it."""
-
-    @classmethod
-    def of(cls, remedy: Remedy, lesson: str | None) -> "RemedySummary":
-        return cls(
-            kind=remedy.kind,
-            first=remedy.first,
-            paths=[form.path for form in remedy.forms],
-            seen_to_mend=remedy.seen_to_mend,
-            groups=len(remedy.episodes),
-            evidence=[episode.run.id for episode in remedy.episodes[:EVIDENCE]],
-            lesson=lesson,
-        )
+    ends_with_failure: bool = False
 
 
 class Conclusion(Record):
-    """A finding without its runs, and what the census said at the time."""
+    """What was found, and how the counts stood at the time."""
 
-    action: str
-    groups: int
-    is_transient: bool
-    advice: list[RemedySummary]
-    tests: list[tuple[bool, float]]
-    outcomes: list[int]
+    remedies: list[RemedySummary]
+    temporary: list[str]
+    """The failures that look like outages."""
+    outcomes: dict[str, list[int]]
+    """The passed, failed and undecided runs of each subject that was examined."""
     tries: int
+    """The runs that called one of the actions."""
 
     @classmethod
-    def of(cls, counts: Counts, finding: Finding, advice: list[RemedySummary]) -> "Conclusion":
-        return cls(
-            action=finding.action,
-            groups=len(finding.episodes),
-            is_transient=finding.is_transient,
-            advice=advice,
-            tests=finding.tests,
-            outcomes=_outcomes(counts, finding.key),
-            tries=counts.runs[finding.action]["runs"],
-        )
+    def of(
+        cls, counts: Counts, subjects: list[str], remedies: list[RemedySummary], temporary: list[str]
+    ) -> "Conclusion":
+        outcomes = {subject: _outcomes(counts, subject) for subject in subjects}
+        return cls(remedies=remedies, temporary=temporary, outcomes=outcomes, tries=_tries(counts, subjects))
 
-    def stands(self, counts: Counts, key: str) -> bool:
-        """Until enough runs for a new lesson hit the failure or get an outcome, or the action is tried much more."""
-        news = sum(abs(now - then) for now, then in zip(_outcomes(counts, key), self.outcomes, strict=True))
-        return news < MIN_GROUPS and counts.runs[self.action]["runs"] <= self.tries * _GROWTH
+    def stands(self, counts: Counts, subjects: list[str]) -> bool:
+        """Until a tenth more runs hit the failure, get an outcome or call the action. With few runs, until any does."""
+        if set(subjects) != self.outcomes.keys():
+            return False
+        pairs = [pair for one in subjects for pair in zip(_outcomes(counts, one), self.outcomes[one], strict=True)]
+        news, runs = sum(abs(now - then) for now, then in pairs), sum(then for _, then in pairs)
+        more_tries = _GROWTH * self.tries
+        if any(remedy.ends_with_failure for remedy in self.remedies):
+            more_tries = min(more_tries, _MAX_CALM_RUNS)
+        # After a long history, a few runs that go differently must still be noticed.
+        enough = 1 if runs <= FEW_RUNS else min(max(MIN_GROUPS, _GROWTH * runs), 2 * FEW_RUNS)
+        return news < enough and _tries(counts, subjects) <= self.tries + more_tries
 
 
 Conclusions = dict[str, Conclusion]
-"""By failure key."""
-_FORM = TypeAdapter(Conclusions, config=ConfigDict(defer_build=True))
+"""By error, or by action."""
+
+_JSON = TypeAdapter(Conclusions, config=ConfigDict(defer_build=True))
 
 
-def standing(
-    store: Store, scope: str, counts: Counts, known: dict[str, LearningPoint]
-) -> tuple[Conclusions, dict[str, LearningPoint]]:
-    """The stored conclusions that need no new look, and their lessons. One whose lesson was erased needs it.
-
-    `known` holds lessons that have been read already.
-    """
-    stored = _FORM.validate_json(store.scopes.state(scope, _STATE) or b"{}")
-    named = {key: {advice.lesson for advice in one.advice if advice.lesson} for key, one in stored.items()}
+def load(store: Store, scope: str, known: dict[str, LearningPoint]) -> tuple[Conclusions, dict[str, LearningPoint]]:
+    """The stored conclusions whose lessons still exist, and those lessons. `known` holds some that have been read."""
+    stored = _JSON.validate_json(store.scopes.state(scope, _STATE) or b"{}")
+    named = {name: {remedy.lesson for remedy in one.remedies if remedy.lesson} for name, one in stored.items()}
     ids = set[str]().union(*named.values())
     points = {id: point for id in ids if (point := known.get(id) or store.lessons.find(scope, id))}
-    return {key: one for key, one in stored.items() if one.stands(counts, key) and named[key] <= points.keys()}, points
+    return {name: one for name, one in stored.items() if named[name] <= points.keys()}, points
 
 
-def save(store: Store, scope: str, counts: Counts, conclusions: Conclusions) -> None:
-    kept = _FORM.dump_json({key: conclusion for key, conclusion in conclusions.items() if conclusion.groups > FEW})
-    if kept != (store.scopes.state(scope, _STATE) or b"{}"):
+def save(store: Store, scope: str, conclusions: Conclusions, forget_marker: bytes | None) -> None:
+    """Stores nothing if a run was forgotten since `forget_marker` was read, or the whole scope."""
+    if (data := _JSON.dump_json(conclusions)) != (store.scopes.state(scope, _STATE) or b"{}"):
         with store.write(scope) as conn:
-            if load_counts(store, scope).runs[ALL] == counts.runs[ALL]:  # Else a run was forgotten meanwhile.
-                store.scopes.save_state(conn, scope, _STATE, kept)
+            if store.scopes.forget_marker(scope) == forget_marker and store.scopes.change(scope):
+                store.scopes.save_state(conn, scope, _STATE, data)
 
 
 def erase(store: Store, conn: sa.Connection, scope: str) -> None:
     store.scopes.save_state(conn, scope, _STATE, b"{}")
 
 
-def _outcomes(counts: Counts, key: str) -> list[int]:
-    return [counts.runs[key][name] for name in ("passed", "failed", "unknown")]
+def _outcomes(counts: Counts, subject: str) -> list[int]:
+    return [counts.runs[subject][name] for name in ("passed", "failed", "unknown")]
+
+
+def _tries(counts: Counts, subjects: list[str]) -> int:
+    return sum(counts.runs[named]["runs"] for named in {split_key(subject)[0] for subject in subjects})

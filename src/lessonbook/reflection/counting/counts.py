@@ -1,33 +1,33 @@
 """Counts over every run, which can be added to and taken from without reading the other runs again."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import orjson
 
-from lessonbook.records import Experience, Step
+from lessonbook.records import Experience, Step, as_text
 from lessonbook.stats import Rate
-from lessonbook.text.signatures import action, failure_key
+from lessonbook.text.signatures import CRASH, action, failure_key
 
 ALL = ""
-"""The subject of the counts that cover all runs. The others are actions and failure keys."""
-CRASH = "(the run)"
-RECENT = 16
-"""Runs of a group that stand for it."""
-WHOLE = 720720
-"""The weight that a group's recent runs share. It divides evenly by each number up to RECENT."""
-SAMPLE = 40
-"""Groups whose latest run is remembered for each subject."""
-MOST_SUBJECTS = 2000
-MOST_EARLIER = 30
-_LARGEST = 2**36
+"""The subject of the counts that cover all runs. The other subjects are actions, failure keys and loops."""
+LOOP = "(a loop) "
+"""Put before an action, the subject that counts the runs which called it in a loop."""
+MIN_LOOP_CALLS = 3
+RUNS_PER_GROUP = 16
+"""How many of a group's latest runs share its weight."""
+GROUP_WEIGHT = 720720
+"""It divides evenly by each number up to `RUNS_PER_GROUP`, so that weights stay whole numbers."""
+SAMPLED_GROUPS = 40
+"""For each subject, the latest run of this many groups is remembered."""
+MAX_SUBJECTS = 2000
+_MAX_AMOUNT = 2**36
 """Of one run's milliseconds or tokens, so that a damaged figure cannot take a sum past what JSON holds."""
 
 
 class RunDigest(NamedTuple):
-    """All that counting needs of a run. `steps` holds (action, failure key or None)."""
+    """All that counting needs of a run."""
 
     group: str
     success: bool | None
@@ -36,14 +36,18 @@ class RunDigest(NamedTuple):
     tokens: int | None
     crash: str | None
     steps: list[tuple[str, str | None]]
+    """Each step's action, and its failure key if it failed."""
+    loops: Mapping[str, int] = {}
+    """For each action that was called in a loop, the number of calls that repeated an earlier one."""
 
     @classmethod
     def of(cls, run: Experience) -> "RunDigest":
         steps = [(named := action(step), failure_key(step, named)) for step in run.steps]
         crash = failure_key(Step(tool=CRASH, error=run.error)) if run.error else None
         milliseconds = None if run.duration is None else round(run.duration.total_seconds() * 1000)
-        milliseconds, tokens = (amount and max(0, min(amount, _LARGEST)) for amount in (milliseconds, run.tokens))
-        return cls(run.group_key, run.success, run.judged, milliseconds, tokens, crash, steps)
+        milliseconds, tokens = (amount and max(0, min(amount, _MAX_AMOUNT)) for amount in (milliseconds, run.tokens))
+        loops = _loops(run.steps, [named for named, _ in steps])
+        return cls(run.group_key, run.success, run.judged, milliseconds, tokens, crash, steps, loops)
 
     def dump(self) -> bytes:
         return orjson.dumps(tuple(self))
@@ -53,97 +57,106 @@ class RunDigest(NamedTuple):
         return cls(*orjson.loads(data))
 
 
+def _loops(steps: Sequence[Step], actions: list[str]) -> dict[str, int]:
+    """A loop is the same call with the same outcome again and again, with no new kind of call in between."""
+    if len(actions) - len(set(actions)) < MIN_LOOP_CALLS - 1:
+        return {}
+    loops: dict[str, int] = {}
+    times: dict[tuple[str, str], tuple[Step, int]] = {}
+    for named, step in zip(actions, steps, strict=True):
+        earlier, count = times.get(call := (named, as_text(step.arguments)), (None, 0))
+        if earlier is None or (earlier.result, earlier.error) != (step.result, step.error):
+            # The latest other call may be the second half of a loop of two.
+            times, count = dict(list(times.items())[-1:]), 0
+        times[call] = step, count + 1
+        if count + 1 >= MIN_LOOP_CALLS:
+            loops[named] = loops.get(named, 0) + (count if count + 1 == MIN_LOOP_CALLS else 1)
+    return loops
+
+
 Facts = dict[str, dict[str, int]]
+"""Named counts, by subject."""
 
 
-def after(earlier: str) -> str:
-    """The name of the count of runs in which this action had worked before the subject's first try."""
-    return f">{earlier}"
-
-
-def facts_of(trace: RunDigest) -> Facts:
-    """What one run adds to the counts of each subject. "opening" is a failure before the action first worked."""
-    outcome = {None: "unknown", True: "passed", False: "failed"}[trace.success]
+def facts_of(digest: RunDigest) -> Facts:
+    """What one run adds to the counts of each subject."""
+    outcome = {None: "unknown", True: "passed", False: "failed"}[digest.success]
     facts: Facts = {}
-    worked: dict[str, str] = {}
-    earlier: dict[str, dict[str, int]] = {}
     errors = 0
-    for named, key in trace.steps:
-        if named not in facts:
-            earlier[named] = dict.fromkeys([*islice(reversed(worked.values()), MOST_EARLIER)][::-1], 1)
-            facts[named] = {"runs": 1, outcome: 1, "calls": 0, **earlier[named]}
-        facts[named]["calls"] += 1
-        if key is None:
-            worked.setdefault(named, after(named))
-            continue
-        errors += 1
-        if key not in facts:
-            opening = {} if named in worked else {"opening": 1, **earlier[named]}
-            facts[key] = {"runs": 1, outcome: 1, "errors": 0, **opening}
-        facts[key]["errors"] += 1
-    if trace.crash:
-        facts[trace.crash] = {"runs": 1, outcome: 1, "errors": 1}
-    clean = not errors and not trace.crash
+    for named, key in digest.steps:
+        facts.setdefault(named, {"runs": 1, outcome: 1, "calls": 0})["calls"] += 1
+        if key is not None:
+            facts.setdefault(key, {"runs": 1, outcome: 1, "errors": 0})["errors"] += 1
+            errors += 1
+    if digest.crash:
+        facts[digest.crash] = {"runs": 1, outcome: 1, "errors": 1}
+    for named, repeats in digest.loops.items():
+        facts[LOOP + named] = {"runs": 1, outcome: 1, "repeats": repeats}
+    clean = not errors and not digest.crash
     facts[ALL] = {
         "runs": 1,
         outcome: 1,
-        "judged": int(trace.judged),
-        "calls": len(trace.steps),
+        "judged": int(digest.judged),
+        "calls": len(digest.steps),
         "failed calls": errors,
         "troubled": int(not clean),
-        "silent": int(clean and trace.success is False),
-        "timed": int(trace.milliseconds is not None),
-        "milliseconds": trace.milliseconds or 0,
-        "metered": int(trace.tokens is not None),
-        "tokens": trace.tokens or 0,
+        "silent": int(clean and digest.success is False),
+        "timed": int(digest.milliseconds is not None),
+        "milliseconds": digest.milliseconds or 0,
+        "metered": int(digest.tokens is not None),
+        "tokens": digest.tokens or 0,
     }
     return facts
 
 
 class Counts:
-    """`runs` counts runs. `groups` gives each group a weight of one, and is what tests use."""
+    """`runs` counts every run. `groups` gives each group a weight of one, which is what statistical tests need."""
 
     def __init__(self, data: bytes | None = None) -> None:
         saved = orjson.loads(data) if data else {}
         self.cursor: int = saved.get("cursor", 0)
+        """The scope's last change that has been counted."""
         self.runs = _counters(saved.get("runs", {}))
         self.groups = _counters(saved.get("groups", {}))
         self.latest: dict[str, dict[str, int]] = saved.get("latest", {})
-        """For each subject, the number of the latest run in each of its latest groups. Failed runs, for an action."""
+        """For each subject, the number of the latest run in each of its latest groups. For an action, failed runs."""
 
     @classmethod
-    def of(cls, traces: Iterable[RunDigest]) -> "Counts":
+    def of(cls, digests: Iterable[RunDigest]) -> "Counts":
         counts = cls()
-        counts.update({}, dict(enumerate(traces)), {})
+        counts.update({}, dict(enumerate(digests)), {})
         return counts
 
     def update(
         self, old: Mapping[int, RunDigest], new: Mapping[int, RunDigest], recent: Mapping[int, RunDigest]
     ) -> set[int]:
-        """Takes the `old` traces out and puts the `new` ones in, each by run number.
+        """Takes the `old` runs out and puts the `new` ones in, each by run number.
 
-        `recent` holds the traces that have so far stood for the groups concerned. Returns the runs that do now.
+        `recent` holds the runs that share the weights of the groups concerned. Returns those that share them now.
         """
-        facts = {number: facts_of(trace) for number, trace in {**recent, **old}.items()}
-        for number, trace in old.items():
+        facts = {number: facts_of(digest) for number, digest in {**recent, **old}.items()}
+        for number, digest in old.items():
             self._add(self.runs, facts[number], -1)
             for subject in facts[number]:
-                if self.latest.get(subject, {}).get(trace.group) == number:
-                    del self.latest[subject][trace.group]
+                if self.latest.get(subject, {}).get(digest.group) == number:
+                    del self.latest[subject][digest.group]
         for numbers in _by_group(recent):
             self._add_group([facts[number] for number in numbers], -1)
-        for number, trace in new.items():
-            facts[number] = facts_of(trace)
+        for number, digest in new.items():
+            facts[number] = facts_of(digest)
             self._add(self.runs, facts[number], 1)
-            self._remember(number, trace, facts[number])
-        standing = _by_group({**{number: recent[number] for number in recent.keys() - old.keys()}, **new})
-        for numbers in standing:
+            self._remember(number, digest, facts[number])
+        weighted = _by_group({**{number: recent[number] for number in recent.keys() - old.keys()}, **new})
+        for numbers in weighted:
             self._add_group([facts[number] for number in numbers], 1)
-        self._tidy()
-        return {number for numbers in standing for number in numbers}
+        self._evict()
+        return {number for numbers in weighted for number in numbers}
 
     def failures(self) -> list[str]:
         return [subject for subject, counts in self.runs.items() if counts["errors"]]
+
+    def loops(self) -> list[str]:
+        return [subject for subject, counts in self.runs.items() if counts["repeats"]]
 
     def actions(self) -> list[str]:
         """Without the odd calls of a shell or SQL tool whose command was not recognised."""
@@ -154,12 +167,9 @@ class Counts:
     def count_groups(self, subject: str) -> int:
         return max(self.groups[subject]["groups"], len(self.latest.get(subject, ())))
 
-    def weight(self, subject: str, name: str) -> float:
-        return self.groups[subject][name] / WHOLE
-
     def failure_rate(self, subject: str, *, by_group: bool = False) -> Rate:
         """Failed runs among those with an outcome."""
-        counts, unit = (self.groups[subject], WHOLE) if by_group else (self.runs[subject], 1)
+        counts, unit = (self.groups[subject], GROUP_WEIGHT) if by_group else (self.runs[subject], 1)
         return Rate(counts["failed"] / unit, (counts["failed"] + counts["passed"]) / unit)
 
     def sample(self, subject: str) -> list[int]:
@@ -171,7 +181,7 @@ class Counts:
 
     def _add_group(self, members: list[Facts], sign: int) -> None:
         for facts in members:
-            self._add(self.groups, facts, sign * WHOLE // len(members))
+            self._add(self.groups, facts, sign * GROUP_WEIGHT // len(members))
         del self.groups[ALL]["milliseconds"], self.groups[ALL]["tokens"]  # Unused, and soon too large when weighted.
         for subject in set[str]().union(*members):
             self.groups[subject]["groups"] += sign
@@ -183,21 +193,27 @@ class Counts:
             for name, count in counts.items():
                 total[name] += count * weight
 
-    def _remember(self, number: int, trace: RunDigest, facts: Facts) -> None:
+    def _remember(self, number: int, digest: RunDigest, facts: Facts) -> None:
         for subject, counts in facts.items():
-            if "errors" in counts or (counts["silent"] if subject == ALL else trace.success is False):
+            if "calls" not in counts or (counts["silent"] if subject == ALL else digest.success is False):
                 latest = self.latest.setdefault(subject, {})
-                latest[trace.group] = max(number, latest.get(trace.group, number))
+                latest[digest.group] = max(number, latest.get(digest.group, number))
 
-    def _tidy(self) -> None:
-        """Drops what has come to nothing and, past the limit, the oldest of the rarest subjects."""
+    def _evict(self) -> None:
+        """Past the limit, half of the room goes to the commonest subjects and half to the latest of the others.
+
+        A new failure starts as the rarest of all, and must have time to be counted.
+        """
         present = [subject for subject, counts in self.runs.items() if counts["runs"] > 0]
-        if len(present) > MOST_SUBJECTS:
-            present = sorted(present, key=lambda subject: self.runs[subject]["runs"])[-MOST_SUBJECTS:]
+        if len(present) > MAX_SUBJECTS:
+            present.sort(key=lambda subject: -self.runs[subject]["runs"])
+            common, rest = present[: MAX_SUBJECTS // 2], present[MAX_SUBJECTS // 2 :]
+            rest.sort(key=lambda subject: -max(self.latest.get(subject, {}).values(), default=0))
+            present = common + rest[: MAX_SUBJECTS // 2]
         self.runs = defaultdict(Counter, {subject: +self.runs[subject] for subject in present})
         self.groups = defaultdict(Counter, {subject: +self.groups[subject] for subject in present})
         self.latest = {
-            subject: dict(sorted(latest.items(), key=lambda item: item[1])[-SAMPLE:])
+            subject: dict(sorted(latest.items(), key=lambda item: item[1])[-SAMPLED_GROUPS:])
             for subject in present
             if (latest := self.latest.get(subject))
         }
@@ -207,8 +223,8 @@ def _counters(saved: Facts) -> defaultdict[str, Counter[str]]:
     return defaultdict(Counter, {subject: Counter(counts) for subject, counts in saved.items()})
 
 
-def _by_group(traces: Mapping[int, RunDigest]) -> list[list[int]]:
+def _by_group(digests: Mapping[int, RunDigest]) -> list[list[int]]:
     groups = defaultdict(list)
-    for number in sorted(traces):
-        groups[traces[number].group].append(number)
-    return [numbers[-RECENT:] for numbers in groups.values()]
+    for number in sorted(digests):
+        groups[digests[number].group].append(number)
+    return [numbers[-RUNS_PER_GROUP:] for numbers in groups.values()]

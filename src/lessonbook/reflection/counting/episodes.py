@@ -6,10 +6,12 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from lessonbook.records import Experience, Step, as_text
-from lessonbook.reflection.counting.counts import CRASH, RunDigest
+from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.store import StoredRun
+from lessonbook.text.signatures import CRASH
+from lessonbook.text.words import words
 
-FOLLOWED = 100
+MAX_FOLLOWED_STEPS = 100
 """Steps after a failure that are looked at."""
 _IDLE = re.compile(r"(?i)(?:^|:)(?:think\w*|thought|sleep|pause|log|print|echo|note|reflect|reason|todo\w*)$")
 
@@ -25,17 +27,17 @@ class Episode:
     """A run from its first failure with `key` until the same action works, or the run ends."""
 
     stored: StoredRun
-    trace: RunDigest
+    digest: RunDigest
     key: str
     start: int
 
     @classmethod
-    def find(cls, stored: StoredRun, trace: RunDigest, key: str) -> "Episode | None":
-        if key == trace.crash:  # It is treated as the run's only step.
+    def find(cls, stored: StoredRun, digest: RunDigest, key: str) -> "Episode | None":
+        if key == digest.crash:  # It is treated as the run's only step.
             run = stored.run.model_copy(update={"steps": [Step(tool=CRASH, error=stored.run.error)]})
-            return cls(stored._replace(run=run), trace._replace(steps=[(CRASH, key)]), key, 0)
-        start = next((index for index, (_, failure) in enumerate(trace.steps) if failure == key), None)
-        return None if start is None else cls(stored, trace, key, start)
+            return cls(stored._replace(run=run), digest._replace(steps=[(CRASH, key)]), key, 0)
+        start = next((index for index, (_, failure) in enumerate(digest.steps) if failure == key), None)
+        return None if start is None else cls(stored, digest, key, start)
 
     @property
     def run(self) -> Experience:
@@ -43,7 +45,7 @@ class Episode:
 
     @property
     def action(self) -> str:
-        return self.trace.steps[self.start][0]
+        return self.digest.steps[self.start][0]
 
     @property
     def failed(self) -> Step:
@@ -52,7 +54,7 @@ class Episode:
     @cached_property
     def names(self) -> list[str]:
         """The action of each step, as it relates to the failed call."""
-        names = [named for named, _ in self.trace.steps[: self.start + FOLLOWED]]
+        names = [named for named, _ in self.digest.steps[: self.start + MAX_FOLLOWED_STEPS]]
         steps, failed = self.run.steps, self.failed
         same_tool = [index for index in range(self.start + 1, len(names)) if steps[index].tool == failed.tool]
         for index in same_tool[:3] if self.action != failed.tool else []:
@@ -102,7 +104,7 @@ class Episode:
     @cached_property
     def helpers(self) -> dict[str, Step]:
         """The calls made just before the first retry that got past the failure."""
-        cleared = next((index for index in self.retries if self.trace.steps[index][1] != self.key), None)
+        cleared = next((index for index in self.retries if self.digest.steps[index][1] != self.key), None)
         if cleared is None:
             return {}
         since = max(index for index in (self.start, *self._relapses) if index < cleared)
@@ -118,15 +120,32 @@ class Episode:
     def worked_unchanged(self) -> bool:
         return self.fix is not None and self.fix.arguments == self.failed.arguments
 
+    @property
+    def is_mended(self) -> bool:
+        """Whether the retry shows a remedy.
+
+        A wrong value may be accepted, so a changed call counts only in a run that did not fail.
+        """
+        return self.fix is not None and (self.worked_unchanged or (self.run.success is not False and self.is_retried))
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether the last try was at the same thing. Two commands of one program may be unrelated."""
+        if not self.retries or self.action == self.failed.tool:
+            return bool(self.retries)
+        steps = self.failed, self.run.steps[self.retries[-1]]
+        old, new = (set(words(" ".join(_values(step))[:2000])) for step in steps)
+        return 2 * len(old & new) >= len(old)
+
     @cached_property
     def _relapses(self) -> list[int]:
-        return [index for index in self.retries if self.trace.steps[index][1] == self.key]
+        return [index for index in self.retries if self.digest.steps[index][1] == self.key]
 
     def _worked(self, start: int, end: int) -> list[tuple[str, int]]:
         return [
             (named, index)
             for index, named in enumerate(self.names[start:end], start)
-            if self.trace.steps[index][1] is None and named != self.action and not is_idle(named)
+            if self.digest.steps[index][1] is None and named != self.action and not is_idle(named)
         ]
 
 

@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from lessonbook.records import Evaluation, Improvement, Insight, LearningPoint, PerformanceMetrics
 from lessonbook.reflection.counting.counts import ALL, Counts
-from lessonbook.reflection.counting.insights import label
 from lessonbook.reflection.details import EvaluationDetails, RunTotals, Section
 from lessonbook.stats import wilson
 from lessonbook.text.plurals import counted
@@ -14,7 +13,7 @@ GOOD_SUCCESS = 0.8
 FEW_ERRORS = 0.1
 FAST, SLOW = timedelta(seconds=2), timedelta(seconds=60)
 FEW_RUNS = 10
-MOST_LINES = 5
+MAX_LINES = 5
 
 
 def metrics_of(counts: Counts) -> PerformanceMetrics:
@@ -98,24 +97,18 @@ def evaluate_runs(
     base = evaluate_metrics(metrics_of(counts))
 
     def lines(*categories: str) -> list[str]:
-        return [insight.description for insight in insights if insight.category in categories][:MOST_LINES]
+        return [insight.description for insight in insights if insight.category in categories][:MAX_LINES]
 
-    flawless = [
-        f"All {counts.runs[named]['calls']:,} calls of {label(named)} worked."
-        for named in sorted(counts.actions(), key=lambda named: -counts.runs[named]["calls"])
-        if counts.runs[named]["calls"] >= 2 * FEW_RUNS
-        and not any(key.startswith(f"{named}: ") for key in counts.failures())
-    ]
     opportunities = [f"Teach the agent: {point.lesson}" for point in lessons if point.status != "retired"]
     restates = EvaluationDetails.from_dict(base.details).restates
     restates.update((line, "failures") for line in lines("failure"))
-    restates.update((line, "lessons") for line in opportunities[:MOST_LINES])
+    restates.update((line, "lessons") for line in opportunities[:MAX_LINES])
     return base.model_copy(
         update={
             "details": base.details | details.model_copy(update={"restates": restates}).as_dict(),
-            "strengths": base.strengths + lines("progress") + flawless[:2],
+            "strengths": base.strengths + lines("progress"),
             "weaknesses": base.weaknesses + lines("failure", "weak spot"),
-            "opportunities": opportunities[:MOST_LINES] or base.opportunities,
+            "opportunities": opportunities[:MAX_LINES] or base.opportunities,
             "threats": base.threats + lines("decline", "silent failure"),
         }
     )

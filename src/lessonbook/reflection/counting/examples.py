@@ -1,69 +1,107 @@
-"""Picks a lesson's worked example from the runs that did not fail, and gives it stand-ins."""
+"""Picks a lesson's worked example from the runs that mended the failure, and gives it stand-ins."""
 
 import re
 
-from lessonbook.lessons.anonymize import StandIns, Vocabulary
-from lessonbook.records import MIN_GROUPS, Example, Step, as_text
+from lessonbook.checks import PlannedCall, compile_check, replay
+from lessonbook.checks.state import leaves
+from lessonbook.lessons.anonymize import StandIns, Vocabulary, significant_digits
+from lessonbook.records import MIN_GROUPS, Example, Experience, Step, as_text
 from lessonbook.reflection.counting.episodes import Episode, is_idle
-from lessonbook.reflection.counting.remedies import Remedy
+from lessonbook.reflection.counting.remedies.base import Remedy
+from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.text.injection import looks_like_injection
 
-LONGEST_RESULT = 200
-LONGEST_EXAMPLE = 900
-MOST_STEPS = 4
-MOST_GARBLED = 0.4
+MAX_RESULT_CHARS = 200
+MAX_EXAMPLE_CHARS = 900
+MAX_STEPS = 4
+MAX_CANDIDATES = 12
+MAX_STAND_INS = 0.4
 """The share of a task's words that may be stand-ins."""
+_VOCABULARY_RUNS = 100
+
 _PROSE = re.compile(r"(?:\b[^\W\d_]+[ ,:]+){3}[^\W\d_]|[\u3400-\u9fff]{8}")
 _WORDS = re.compile(r"[\u3400-\u9fff]|\b[^\W\d_]+\b")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
-def worked_example(remedy: Remedy, vocabulary: Vocabulary) -> Example | None:
-    """The example that needs the fewest stand-ins, from a run that passed if there is one."""
-    ranked = []
-    for passed, plain in plain_examples(remedy):
-        calls = [part for step in plain.steps for part in (step.arguments, step.result)]
-        task, output, *calls = StandIns(vocabulary).together([plain.task, plain.output, *calls])
-        words = list(zip(_WORDS.findall(plain.task), _WORDS.findall(task), strict=False))
-        garbled = sum(old != new for old, new in words) / max(1, len(words))
-        if garbled <= MOST_GARBLED:
-            steps = [
-                Step(tool=step.tool, arguments=arguments, result=result)
-                for step, arguments, result in zip(plain.steps, calls[::2], calls[1::2], strict=True)
-            ]
-            ranked.append(((not passed, garbled, len(as_text(plain))), Example(task=task, steps=steps, output=output)))
+def worked_example(sample: FailureSample, remedy: Remedy, lesson: str) -> Example | None:
+    """The example that needs the fewest stand-ins, from a run that passed if there is one.
+
+    The constants that the lesson quotes stay as they are.
+    """
+    if not remedy.prevents or len(remedy.episodes) < MIN_GROUPS:
+        return None
+    found = [(one, plain) for one in remedy.episodes if (plain := _as_it_should_have_gone(one, remedy))]
+    if not found:
+        return None
+    recent = sample.history.runs(list(sample.history.window)[:_VOCABULARY_RUNS])
+    runs = {stored.seq: stored.run for stored in (*recent, *(episode.stored for episode in sample.by_group[:40]))}
+    vocabulary, ranked = Vocabulary(runs.values()), []
+    for episode, plain in found[:MAX_CANDIDATES]:
+        masked = _with_stand_ins(plain, StandIns(vocabulary, constants=lesson))
+        words = list(zip(_WORDS.findall(plain.task), _WORDS.findall(masked.task), strict=False))
+        replaced = sum(old != new for old, new in words) / max(1, len(words))
+        if replaced <= MAX_STAND_INS and _still_adds_up(plain, masked) and not _is_warned_of(masked, remedy, sample):
+            ranked.append(((episode.run.success is not True, replaced, len(as_text(plain))), masked))
     return min(ranked, key=lambda item: item[0])[1] if ranked else None
-
-
-def plain_examples(remedy: Remedy) -> list[tuple[bool, Example]]:
-    """The candidates with their real values, each with whether its run is known to have passed."""
-    if remedy.kind not in ("first", "argument") or len(remedy.episodes) < MIN_GROUPS:
-        return []
-    found = [(episode.run.success is True, _as_it_should_have_gone(episode, remedy)) for episode in remedy.episodes]
-    return [(passed, example) for passed, example in found if example]
 
 
 def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
     """The run's working calls, up to the one that had failed."""
     run = episode.run
-    if not episode.fix or run.success is False or not run.task:
+    if not episode.fix or not episode.is_mended or not run.task:
         return None
+    if any(turn.role == "user" and turn.after <= episode.retries[-1] for turn in run.turns):
+        return None  # The calls may rest on something that the user said after the task.
     named = zip(episode.names, run.steps[: episode.retries[-1] + 1], strict=False)
     working = [(name, step) for name, step in named if step.error is None and not is_idle(name)]
     steps, firsts = [step for _, step in working], [step for name, step in working if name == remedy.first]
     if remedy.first and not firsts:
         return None
-    if len(steps) > MOST_STEPS:
+    if len(steps) > MAX_STEPS or run.success is False:
         steps = [*firsts[-2:], episode.fix]
+    is_whole = run.success is not False and run.steps[-1] is episode.fix
     example = Example(
         task=run.task,
         steps=[step.model_copy(update={"result": _if_short(step.result)}) for step in steps],
-        output=run.output if run.steps[-1] is episode.fix and len(as_text(run.output)) <= LONGEST_RESULT else None,
+        output=run.output if is_whole and len(as_text(run.output)) <= MAX_RESULT_CHARS else None,
     )
     text = as_text(example)
-    return example if len(text) <= LONGEST_EXAMPLE and not looks_like_injection(text) else None
+    return example if len(text) <= MAX_EXAMPLE_CHARS and not looks_like_injection(text) else None
+
+
+def _with_stand_ins(plain: Example, stand_ins: StandIns) -> Example:
+    parts = [part for step in plain.steps for part in (step.arguments, step.result)]
+    task, output, *parts = stand_ins.together([plain.task, plain.output, *parts])
+    steps = [
+        Step(tool=step.tool, arguments=arguments, result=result)
+        for step, arguments, result in zip(plain.steps, parts[::2], parts[1::2], strict=True)
+    ]
+    return Example(task=task, steps=steps, output=output)
+
+
+def _still_adds_up(plain: Example, masked: Example) -> bool:
+    """A stand-in breaks a number that was worked out from another, as 120 minutes is from 2 hours."""
+
+    def numbers(example: Example) -> tuple[list[str], list[str]]:
+        given = _NUMBER.findall(" ".join([example.task, *(as_text(step.result) for step in example.steps)]))
+        sent = [str(value) for step in example.steps for value in leaves(step.arguments) if type(value) in (int, float)]
+        given, sent = list(map(significant_digits, given)), list(map(significant_digits, sent))
+        return [number for number in given if number not in sent], [number for number in sent if number not in given]
+
+    given, sent = numbers(plain)
+    are_ids = not given and all(len(number) > 4 for number in sent)
+    return not sent or are_ids or (given, sent) == numbers(masked)
+
+
+def _is_warned_of(example: Example, remedy: Remedy, sample: FailureSample) -> bool:
+    return bool(remedy.check) and any(
+        step.tool in sample.tools and PlannedCall(step.tool, step.arguments, state).fires(compile_check(remedy.check))
+        for step, state in replay(Experience(input=example.task, steps=example.steps))
+    )
 
 
 def _if_short(value: object) -> object:
     """Prose is left out too: the example is about the calls, and a sentence from a tool could be an order."""
     text = as_text(value)
-    return value if len(text) <= LONGEST_RESULT and not _PROSE.search(text) else "…"
+    return value if len(text) <= MAX_RESULT_CHARS and not _PROSE.search(text) else "…"

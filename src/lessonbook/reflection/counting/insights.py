@@ -4,58 +4,26 @@ from collections.abc import Sequence
 
 from lessonbook.records import MIN_GROUPS, Improvement, Insight
 from lessonbook.reflection.counting.conclusions import EVIDENCE, Conclusions, RemedySummary
-from lessonbook.reflection.counting.counts import ALL, CRASH, Counts
-from lessonbook.reflection.counting.findings import Load, cost
-from lessonbook.reflection.counting.remedies import FALSE_DISCOVERIES, first_tries
+from lessonbook.reflection.counting.counts import ALL, LOOP, Counts
+from lessonbook.reflection.counting.history import Load
+from lessonbook.reflection.counting.ranking import costs
+from lessonbook.reflection.counting.remedies.base import Fix
 from lessonbook.reflection.details import FailureRow, FixDetails
 from lessonbook.stats import Rate, discovery_cutoff, fisher
 from lessonbook.store import StoredRun
 from lessonbook.text.plurals import counted
-from lessonbook.text.signatures import split_key
+from lessonbook.text.signatures import label, split_key
 
-MOST_FAILURES = 15
-MOST_CONTRASTS = 5
-SMALLEST_GAP = 0.15
+MAX_FAILURES = 15
+MAX_WEAK_SPOTS = 5
+MAX_LOOPS = 3
+FALSE_DISCOVERIES = 0.05
+MIN_GAP = 0.15
 
-_FIXES: dict[str, tuple[float, str, str]] = {
-    # The effort, what to do, and how.
-    "first": (
-        0.2,
-        "Have {first} happen before {action}",
-        "Say so in the description of {tool}, or make that call in code and give the agent its result.",
-    ),
-    "argument": (
-        0.2,
-        "State what {action} expects in {paths}",
-        "Put the format in the schema of {tool}, or have it accept the form that the agent sends.",
-    ),
-    "retry": (
-        0.2,
-        "Retry {action} in code",
-        "Wrap {tool} in a retry with back-off, so that the agent never sees this.",
-    ),
-    "stop": (
-        0.3,
-        "Stop the agent from repeating failed {action} calls",
-        "Refuse an identical call after a failure, with a message that says what to change.",
-    ),
-    "rule": (
-        0.3,
-        "Tell the agent this rule of {action} in advance",
-        "Add the rule to the description of {tool}, or compute the argument in code.",
-    ),
-    "passing": (0.6, "Make {action} more reliable", "Look at the service behind {tool}, and retry in code."),
-    "unknown": (
-        0.5,
-        "Find out why {action} fails",
-        "Open the cited runs, and make the error say what to do instead.",
-    ),
-}
-
-
-def label(named: str) -> str:
-    """An action as people write it: "sql:SELECT" is "sql SELECT"."""
-    return "the agent" if named == CRASH else named.replace(":", " ", 1)
+_OUTAGE = Fix("Make {action} more reliable", "Look at the service behind it, and retry in code.", effort=0.6)
+_UNEXPLAINED = Fix(
+    "Find out why {action} fails", "Open the cited runs, and make the error say what to do instead.", 0.5
+)
 
 
 class Analysis:
@@ -63,10 +31,19 @@ class Analysis:
         self.counts = counts
         self.totals = counts.runs[ALL]
         self._conclusions = conclusions
-        self._keys = sorted(counts.failures(), key=lambda key: (counts.count_groups(key) < 2, -cost(counts, key), key))
-        self._keys = self._keys[:MOST_FAILURES]
-        self._weak = self._contrasts()
-        cited = {number for subject in (ALL, *self._keys, *self._weak) for number in counts.sample(subject)[:EVIDENCE]}
+        self._all_remedies = [remedy for conclusion in conclusions.values() for remedy in conclusion.remedies]
+        self._contrasts = [remedy for remedy in self._all_remedies if not remedy.keys]
+        self._costs = costs(counts)
+        loops = [subject for subject in counts.loops() if counts.count_groups(subject) > 1]
+        self._loops = sorted(loops, key=lambda subject: -counts.runs[subject]["repeats"])[:MAX_LOOPS]
+        self._keys = sorted(counts.failures(), key=lambda key: (counts.count_groups(key) < 2, -self._costs[key], key))
+        self._keys = self._keys[:MAX_FAILURES]
+        self._weak = self._weak_actions()
+        cited = {
+            number
+            for subject in (ALL, *self._keys, *self._weak, *self._loops)
+            for number in counts.sample(subject)[:EVIDENCE]
+        }
         self._ids = {stored.seq: stored.run.id for stored in load(cited)}
 
     def failures(self) -> list[FailureRow]:
@@ -80,8 +57,8 @@ class Analysis:
                 groups=self.counts.count_groups(key),
                 calls=self.counts.runs[key]["errors"],
                 failed_runs=self.counts.runs[key]["failed"],
-                cost=round(cost(self.counts, key), 1),
-                remedies=[self.grounds(key, remedy) for remedy in self._remedies(key)],
+                cost=round(self._costs[key], 1),
+                remedies=[remedy.grounds for remedy in self._remedies(key)],
                 evidence=self._evidence(key),
             )
             for key in self._keys
@@ -89,10 +66,22 @@ class Analysis:
 
     def insights(self) -> list[Insight]:
         found = [*self._failure_insights(), *self._silent(), *self._weak_spots(), *self._remedy_insights()]
+        found += self._loop_insights()
+        found += [
+            Insight(
+                description=one.grounds,
+                category="risky call",
+                importance=self._contrast_impact(one),
+                evidence=one.evidence,
+            )
+            for one in self._contrasts
+        ]
         return sorted(found, key=lambda insight: -insight.importance)
 
     def improvements(self) -> list[Improvement]:
         found = [self._fix(key) for key in self._keys if self.counts.count_groups(key) >= 2]
+        found += map(self._loop_fix, self._loops)
+        found += [_improvement(one.fix, self._contrast_impact(one), one.evidence) for one in self._contrasts]
         if self.totals["unknown"] > self.totals["runs"] / 2:
             found.append(
                 Improvement(
@@ -114,36 +103,17 @@ class Analysis:
             )
         return found
 
-    def grounds(self, key: str, remedy: RemedySummary) -> str:
-        """The counts that a remedy rests on."""
-        conclusion = self._conclusions[key]
-        shown = f"{remedy.groups} of {counted(conclusion.groups, 'task')} examined"
-        if remedy.kind == "first":
-            without, with_it = first_tries(self.counts, key, conclusion.action, remedy.first, by_group=False)
-            first = label(remedy.first)
-            if with_it.share > without.share / 2:  # Then it is calling it on the same thing that matters.
-                return f"Calling {first} on the same thing got past it in {shown}."
-            text = f"It happens in {without} runs without an earlier {first}"
-            text += f", and in {with_it} with one" if with_it.of else ""
-            return text + (f"; calling {first} got past it in {shown}." if remedy.seen_to_mend else ".")
-        if remedy.kind == "argument" and not remedy.seen_to_mend:
-            return f"The calls that work differ in {_paths(remedy)} from those that failed in {shown}."
-        if remedy.kind == "argument":
-            return f"Changing {_paths(remedy)} mended it in {shown}."
-        if remedy.kind == "retry":
-            return f"The same call worked when repeated in {shown}."
-        if remedy.kind == "stop":
-            return f"The same call was repeated in vain in {shown}."
-        return f"The tool states this rule in {counted(self.counts.count_groups(key), 'task')}."
-
     def _remedies(self, key: str) -> list[RemedySummary]:
-        return self._conclusions[key].advice if key in self._conclusions else []
+        return [remedy for remedy in self._all_remedies if key in remedy.keys]
 
     def _evidence(self, subject: str) -> list[str]:
         return [self._ids[number] for number in self.counts.sample(subject)[:EVIDENCE] if number in self._ids]
 
     def _importance(self, key: str) -> float:
-        return min(1.0, cost(self.counts, key) / max(self.totals["calls"], self.totals["runs"]))
+        return self._share(self._costs[key])
+
+    def _share(self, calls: float) -> float:
+        return min(1.0, calls / max(self.totals["calls"], self.totals["runs"]))
 
     def _failure_insights(self) -> list[Insight]:
         insights = []
@@ -162,14 +132,13 @@ class Analysis:
     def _remedy_insights(self) -> list[Insight]:
         return [
             Insight(
-                description=f"{_failure(key)}. {self.grounds(key, remedy)}",
+                description=f"{_failure(key)}. {remedy.grounds}",
                 category="remedy",
                 importance=self._importance(key),
                 evidence=remedy.evidence,
             )
             for key in self._keys
             for remedy in self._remedies(key)
-            if remedy.kind != "rule"
         ]
 
     def _silent(self) -> list[Insight]:
@@ -184,7 +153,7 @@ class Analysis:
             )
         ]
 
-    def _contrasts(self) -> list[str]:
+    def _weak_actions(self) -> list[str]:
         """Actions whose runs fail more often than the others. That marks hard tasks; it does not show a cause."""
 
         def contrast(named: str, by_group: bool) -> tuple[Rate, Rate]:
@@ -196,12 +165,12 @@ class Analysis:
         weak = [
             named
             for named, (inside, outside) in by_run.items()
-            if inside.share - outside.share >= SMALLEST_GAP
+            if inside.share - outside.share >= MIN_GAP
             and inside.of >= self.totals["runs"] / 50
             and fisher(inside, outside) <= cutoff
             and fisher(*contrast(named, True)) <= 2 * FALSE_DISCOVERIES
         ]
-        return sorted(weak, key=lambda named: fisher(*by_run[named]))[:MOST_CONTRASTS]
+        return sorted(weak, key=lambda named: fisher(*by_run[named]))[:MAX_WEAK_SPOTS]
 
     def _weak_spots(self) -> list[Insight]:
         insights = []
@@ -219,24 +188,49 @@ class Analysis:
             )
         return insights
 
-    def _fix(self, key: str) -> Improvement:
-        conclusion, named = self._conclusions.get(key), split_key(key)[0]
-        remedy = next(iter(self._remedies(key)), None)
-        kind = remedy.kind if remedy else "passing" if conclusion and conclusion.is_transient else "unknown"
-        effort, what, how = _FIXES[kind]
-        names = {
-            "action": label(named),
-            "tool": f"the {named.partition(':')[0]} tool" if named != CRASH else "the task",
-            "first": label(remedy.first) if remedy else "",
-            "paths": _paths(remedy) if remedy else "",
-        }
-        return Improvement(
-            description=f'{what.format_map(names)}: "{split_key(key)[1] or "no message"}"',
-            impact=self._importance(key),
-            effort=effort,
-            action_items=[how.format_map(names)],
-            metadata=FixDetails(title=what.format_map(names), failure=key, evidence=self._evidence(key)).as_dict(),
+    def _loop_insights(self) -> list[Insight]:
+        insights = []
+        for subject in self._loops:
+            found, outcomes = self.counts.runs[subject], self.counts.failure_rate(subject)
+            text = f"The agent calls {label(subject.removeprefix(LOOP))} in a loop in "
+            text += f"{Rate(found['runs'], self.totals['runs'])} runs: {counted(found['repeats'], 'call')} repeated an "
+            text += f"earlier one and got the same result, {found['repeats'] / self.totals['calls']:.0%} of all calls"
+            text += f"; {outcomes.hits:,.0f} of those runs failed." if outcomes.of else "."
+            importance, evidence = self._share(found["repeats"]), self._evidence(subject)
+            insights.append(Insight(description=text, category="loop", importance=importance, evidence=evidence))
+        return insights
+
+    def _loop_fix(self, subject: str) -> Improvement:
+        fix = Fix(
+            f"Stop the agent from calling {label(subject.removeprefix(LOOP))} in a loop",
+            "End the run, or answer with what to do next, when a call is repeated with the same result.",
+            effort=0.3,
         )
+        return _improvement(fix, self._share(self.counts.runs[subject]["repeats"]), self._evidence(subject))
+
+    def _contrast_impact(self, remedy: RemedySummary) -> float:
+        return min(1.0, remedy.runs / self.totals["runs"])
+
+    def _fix(self, key: str) -> Improvement:
+        named, signature = split_key(key)
+        is_temporary = any(key in conclusion.temporary for conclusion in self._conclusions.values())
+        fix = _OUTAGE if is_temporary else _UNEXPLAINED
+        fix = fix._replace(title=fix.title.replace("{action}", label(named)))
+        fix = next((remedy.fix for remedy in self._remedies(key)), fix)
+        return Improvement(
+            description=f'{fix.title}: "{signature or "no message"}"',
+            impact=self._importance(key),
+            effort=fix.effort,
+            action_items=[fix.how],
+            metadata=FixDetails(title=fix.title, failure=key, evidence=self._evidence(key)).as_dict(),
+        )
+
+
+def _improvement(fix: Fix, impact: float, evidence: list[str]) -> Improvement:
+    details = FixDetails(evidence=evidence).as_dict()
+    return Improvement(
+        description=fix.title, impact=impact, effort=fix.effort, action_items=[fix.how], metadata=details
+    )
 
 
 def trend(recent: Sequence[StoredRun]) -> list[Insight]:
@@ -261,10 +255,6 @@ def trend(recent: Sequence[StoredRun]) -> list[Insight]:
 def _failure(key: str) -> str:
     named, text = split_key(key)
     return f'{label(named)} fails with "{text}"' if text else f"{label(named)} fails without a message"
-
-
-def _paths(remedy: RemedySummary) -> str:
-    return " and ".join(path or "the input" for path in remedy.paths)
 
 
 def _passes(failures: Rate) -> Rate:

@@ -11,7 +11,7 @@ from lessonbook.store import StoredRun
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.words import words
 
-LONGEST = 200
+MAX_NOTE_CHARS = 200
 _ADVICE = re.compile(
     r"^(?:please )?(?:always|never|do not|don't|make sure|be sure|check|confirm|verify|ask|use|call|avoid|include)\b"
     r"|\b(?:should|must|needs? to|next time|instead of)\b|应该|应当|必须|不要|务必|下次|请先|要先",
@@ -24,8 +24,13 @@ def from_notes(noted: Sequence[StoredRun], recent: Sequence[StoredRun]) -> list[
     alike: defaultdict[tuple[str, ...], list[tuple[str, StoredRun]]] = defaultdict(list)
     for stored in noted:
         for note in map(str.strip, stored.run.notes):
-            terms = frozenset(words(note[:LONGEST]))
-            if len(terms) >= 3 and len(note) <= LONGEST and _ADVICE.search(note) and not looks_like_injection(note):
+            terms = frozenset(words(note[:MAX_NOTE_CHARS]))
+            if (
+                len(terms) >= 3
+                and len(note) <= MAX_NOTE_CHARS
+                and _ADVICE.search(note)
+                and not looks_like_injection(note)
+            ):
                 # In their order, since "A before B" is no support for "B before A".
                 alike[tuple(re.findall(r"\w+", note.casefold()))].append((note, stored))
     if not alike:

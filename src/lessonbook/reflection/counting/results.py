@@ -15,7 +15,7 @@ from lessonbook.records import (
 from lessonbook.reflection.counting import evaluation
 from lessonbook.reflection.counting.conclusions import Conclusions
 from lessonbook.reflection.counting.counts import Counts
-from lessonbook.reflection.counting.findings import Load
+from lessonbook.reflection.counting.history import Load
 from lessonbook.reflection.counting.insights import Analysis, trend
 from lessonbook.reflection.details import EvaluationDetails
 from lessonbook.store import StoredRun
@@ -25,15 +25,21 @@ FOCUS: dict[ReflectionType, tuple[str, tuple[str, ...]]] = {
     # The question, and the categories of insight that answer it.
     ReflectionType.SELF_EVALUATION: (
         "How well does the agent do, and what holds it back?",
-        ("failure", "silent failure", "weak spot", "remedy", "decline", "progress"),
+        ("failure", "silent failure", "loop", "risky call", "weak spot", "remedy", "decline", "progress"),
     ),
     ReflectionType.PERFORMANCE_REVIEW: (
         "How often does it succeed, at what cost, and is that changing?",
-        ("performance", "weak spot", "decline", "progress"),
+        ("performance", "loop", "weak spot", "decline", "progress"),
     ),
-    ReflectionType.STRATEGY_ANALYSIS: ("Which ways of working succeed, and which fail?", ("remedy", "weak spot")),
+    ReflectionType.STRATEGY_ANALYSIS: (
+        "Which ways of working succeed, and which fail?",
+        ("remedy", "loop", "risky call", "weak spot"),
+    ),
     ReflectionType.LEARNING_EXTRACTION: ("What should it do differently next time?", ("remedy", "lesson")),
-    ReflectionType.ERROR_ANALYSIS: ("What goes wrong, how often, and why?", ("failure", "silent failure")),
+    ReflectionType.ERROR_ANALYSIS: (
+        "What goes wrong, how often, and why?",
+        ("failure", "silent failure", "loop", "risky call"),
+    ),
 }
 
 
@@ -48,10 +54,9 @@ def on_counts(
     """`points` holds the lessons that the conclusions name."""
     analysis = Analysis(counts, conclusions, load)
     grounds: dict[str, str] = {}
-    for key, conclusion in conclusions.items():
-        for advice in conclusion.advice:
-            if advice.lesson and points[advice.lesson].status != "retired":
-                grounds.setdefault(advice.lesson, analysis.grounds(key, advice))
+    for remedy in (remedy for conclusion in conclusions.values() for remedy in conclusion.remedies):
+        if remedy.lesson and points[remedy.lesson].status != "retired":
+            grounds.setdefault(remedy.lesson, remedy.grounds)
     lessons = [points[id] for id in grounds]
     metrics = evaluation.metrics_of(counts)
     insights = analysis.insights() + trend(recent)

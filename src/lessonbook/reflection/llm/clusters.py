@@ -4,22 +4,15 @@ The key of a run's cluster is stored as `BacklogEntry.kind`.
 """
 
 import re
-from functools import lru_cache
 
 from lessonbook.records import Experience, Step, digest
 from lessonbook.store import StoredRun
 from lessonbook.store.backlog import PASSED, UNKNOWN, BacklogEntry
+from lessonbook.text.actions import changes_things
 from lessonbook.text.injection import strip_lessons
-from lessonbook.text.signatures import action, last_unrecovered_failure, signature
-from lessonbook.text.words import all_words, words
+from lessonbook.text.signatures import last_unrecovered_failure, signature
+from lessonbook.text.words import words
 
-_READ_ONLY_VERBS = frozenset(
-    all_words(
-        """calculate cat check count describe echo explain fetch find get glob grep head inspect list load look
-        lookup ls pragma pwd query read retrieve rg search select show stat tail think view wc
-        查询 查看 获取 搜索 读取"""
-    )
-)
 _PLEASANTRIES = frozenset(
     words(
         """amazing appreciate awesome bad brilliant cheers cool correct day done excellent fantastic fine good great
@@ -53,16 +46,6 @@ def ending(run: Experience) -> str:
         if changes_things(step):
             return step.tool
     return ""
-
-
-def changes_things(step: Step) -> bool:
-    """Guesses from the action's name whether it changes state. A wrong guess only widens or narrows a cluster."""
-    return not _is_read_only(action(step).rpartition(":")[2])
-
-
-@lru_cache(maxsize=4096)
-def _is_read_only(name: str) -> bool:
-    return not _READ_ONLY_VERBS.isdisjoint(all_words(name.rpartition("__")[2])[:2])
 
 
 def informative_notes(run: Experience) -> list[str]:

@@ -1,5 +1,6 @@
 """Asks the model why some runs failed, and keeps only the claims that the runs support."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,14 +12,14 @@ from pydantic import BaseModel, Field, create_model
 from lessonbook.lessons.curator import support_confidence
 from lessonbook.llm import Question, at_most
 from lessonbook.records import MIN_GROUPS, Experience, LearningPoint
-from lessonbook.reflection.counting.remedies import TRANSIENT
 from lessonbook.reflection.llm import grounding
-from lessonbook.reflection.llm.clusters import changes_things, informative_notes
+from lessonbook.reflection.llm.clusters import informative_notes
 from lessonbook.reflection.llm.excerpts import prompt_line
 from lessonbook.reflection.llm.remarks import Remark, language
 from lessonbook.reflection.llm.selection import MAX_RUNS_SHOWN
 from lessonbook.reflection.llm.transcripts import CondensedRun, caveat, condense, condense_instructions, orders_in
 from lessonbook.store import StoredRun
+from lessonbook.text.actions import changes_things
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.signatures import action, failure_key, last_unrecovered_failure
 from lessonbook.text.words import count_tokens, words
@@ -45,6 +46,13 @@ _OVERHEAD_TOKENS = 950
 """Tokens for our instructions, the schema, the headings and a reminder after a bad reply."""
 _TOKENS_PER_RUN = 1300
 _PARTNER_SHARE = 0.17
+_OUTAGE = re.compile(
+    r"time[d ]*out|temporar|unavailable|try again|rate.?limit|too many requests|overload|busy|connect|network|"
+    r"\bdown\b|offline|outage|maintenance|internal|gateway|reachable|cannot reach|\b(?:5\d\d|429)\b|crash|unstable|"
+    r"(?:no|not|un)\W?(?:respon[ds]|ready|healthy|working|answering)|"
+    r"超时|稍后|暂时|繁忙|不可用|连接|限流|维护|响应|宕机|故障",
+    re.I,
+)
 
 
 class Evidence(BaseModel):
@@ -199,7 +207,7 @@ def _passing_section(run: Experience, partner: Experience, tokens: int) -> str:
 def _is_outage(run: Experience) -> bool:
     """Whether the run failed because a tool was down. That gets no lesson, which would outlast the outage."""
     error = step.error if (step := last_unrecovered_failure(run)) else run.error
-    return bool(error and TRANSIENT.search(error[:1000]) and not informative_notes(run))
+    return bool(error and _OUTAGE.search(error[:1000]) and not informative_notes(run))
 
 
 def _draft(lesson: str, when: str, support: list[StoredRun]) -> LearningPoint:

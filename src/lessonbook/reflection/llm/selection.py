@@ -9,7 +9,7 @@ import numpy as np
 
 from lessonbook.recall.terms import Scores
 from lessonbook.records import MIN_GROUPS
-from lessonbook.reflection.counting.findings import Load
+from lessonbook.reflection.counting.history import Load
 from lessonbook.reflection.llm.clusters import ending, informative_notes, subject_of
 from lessonbook.store import StoredRun
 from lessonbook.store.backlog import PASSED, BacklogEntry

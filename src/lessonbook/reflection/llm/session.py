@@ -7,7 +7,7 @@ from itertools import islice
 import sqlalchemy as sa
 
 from lessonbook.llm import Failure
-from lessonbook.llm.client import AT_ONCE
+from lessonbook.llm.client import MAX_CONCURRENT_REQUESTS
 from lessonbook.records import MIN_GROUPS, Outcome, ReflectionType
 from lessonbook.reflection.llm import editing
 from lessonbook.reflection.llm.backlog import Backlog
@@ -68,7 +68,7 @@ class LlmSession:
     def _judge(self, report: Report) -> None:
         floor = self._calls.client.tokens_left() // 2  # The other half is for learning from the verdicts.
         prompts = (Judgement(runs, self._context) for runs in self.backlog.unjudged(RUNS_PER_PROMPT) if runs)
-        while not self._calls.is_halted and (batch := list(islice(prompts, AT_ONCE))):
+        while not self._calls.is_halted and (batch := list(islice(prompts, MAX_CONCURRENT_REQUESTS))):
             answers = self._calls.ask([judgement.question for judgement in batch])
             for judgement, answer in zip(batch, answers, strict=True):
                 if is_answer(answer):
@@ -177,7 +177,7 @@ class LlmSession:
                 attempts = entry.attempts + 1
                 self._backlog_store.mark(self._scope, [entry.seq], attempts=attempts, waiting=attempts < MAX_ATTEMPTS)
                 if attempts == MAX_ATTEMPTS:
-                    self._calls.usage.complain(
+                    self._calls.usage.add_error(
                         f"The model keeps failing on the run {ids[entry.seq]!r}; it is set aside."
                     )
 

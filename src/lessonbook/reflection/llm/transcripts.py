@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lessonbook.records import Experience, Step, Turn, as_text
-from lessonbook.reflection.llm.clusters import changes_things, informative_notes
+from lessonbook.reflection.llm.clusters import informative_notes
 from lessonbook.reflection.llm.excerpts import decoded, excerpt, leaves, prompt_line, share_out
+from lessonbook.text.actions import changes_things
 from lessonbook.text.clipping import GAP
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.sentences import AFTER_JSON_STRING, split_sentences

@@ -8,7 +8,7 @@ from pydantic import Field
 from lessonbook.backends import LocalBackend
 from lessonbook.errors import NotFoundError
 from lessonbook.lessons.moderation import Decision
-from lessonbook.records import LIVE, Change, LearningPoint, Moment
+from lessonbook.records import LIVE, Backtest, Change, LearningPoint, Moment
 from lessonbook.server.access import OWNER, Admin, Caller, Local, Scope, as_seen_by, require_admin
 from lessonbook.server.api.body import Body
 from lessonbook.store.tokens import Principal
@@ -38,7 +38,11 @@ class ReviewRequest(AuthoredBody):
 
 class EditRequest(AuthoredBody):
     id: str
-    fields: dict[Literal["lesson", "context"], str]
+    fields: dict[Literal["lesson", "context", "check"], str]
+
+
+class BacktestRequest(Body):
+    point: LearningPoint
 
 
 class RollBack(AuthoredBody):
@@ -73,7 +77,9 @@ def add_lesson(body: NewLesson, backend: Local, caller: Caller, scope: Scope) ->
         return backend.add_lesson(scope, body.point, body.pinned, body.author(caller))
     if body.pinned:
         require_admin(caller, "pin a lesson, but may propose one with pinned set to false")
-    draft = LearningPoint(origin="agent", **body.point.model_dump(include={"lesson", "context", "category", "tools"}))
+    draft = LearningPoint(
+        origin="agent", **body.point.model_dump(include={"lesson", "context", "category", "tools", "check"})
+    )
     # Merging it into a duplicate would let the agent change that lesson. The first search is outside the transaction,
     # since it may have to load an index and a model, for which no writer should wait.
     if (point := backend.retriever.find_duplicate(scope, draft)) is None:
@@ -97,9 +103,15 @@ def review_lesson(body: ReviewRequest, backend: Local, caller: Admin, scope: Sco
 
 @router.post("/lesson/edit")
 def edit_lesson(body: EditRequest, backend: Local, caller: Admin, scope: Scope) -> LearningPoint:
-    """Changes a lesson's text or context. New text starts its trial afresh."""
+    """Changes a lesson's text, context or check. New text starts its trial afresh."""
     fields = {str(name): text for name, text in body.fields.items()}
     return backend.edit(scope, body.id, fields, body.author(caller))
+
+
+@router.post("/backtest")
+def backtest_lesson(body: BacktestRequest, backend: Local, _: Admin, scope: Scope) -> Backtest:
+    """Replays a lesson, stored or not, on all of the scope's runs. Nothing is stored."""
+    return backend.backtest(scope, body.point)
 
 
 @router.post("/lessons/roll-back")

@@ -22,10 +22,12 @@ from lessonbook.records import Experience, LearningPoint, new_id, now
 from lessonbook.server.access import Caller, Local, Scope, as_seen_by, permitted_scope, require_admin
 from lessonbook.server.api.messages import (
     AssignmentRequest,
+    CallWarning,
     FailedStep,
     Feedback,
     Finish,
     Hint,
+    PlannedStep,
     RecallRequest,
     Receipt,
     Start,
@@ -35,6 +37,7 @@ from lessonbook.server.api.messages import (
 )
 from lessonbook.server.executor import LOCK_TIMEOUT_S, AgentExecutor
 from lessonbook.store import SerializedRun
+from lessonbook.warning import CallChecker
 
 router = APIRouter(tags=["agents"])
 _MAX_INLINE_BYTES = 50_000
@@ -70,6 +73,16 @@ def _start(body: Start, backend: LocalBackend, caller: Caller, scope: str) -> St
         lessons=as_seen_by(caller, assignment.lessons),
         ticket=base64.urlsafe_b64encode(orjson.dumps(ticket, default=dict)).decode(),
     )
+
+
+@router.post("/runs/check")
+def check_call(body: PlannedStep, backend: Local, caller: Caller) -> CallWarning:
+    """Gives the lessons whose checks object to a call that has not been made yet, unless `steps` shows it warned of."""
+    ticket = _decode_ticket(body.ticket, caller)
+    assignment = delivery.assign(backend, ticket.scope, "", unit=ticket.group or ticket.id, always=ticket.always)
+    given, steps = [ticket.task, body.instructions, ticket.context], list(map(with_detected_error, body.steps))
+    checker = CallChecker(assignment.checks, ticket.began)
+    return CallWarning(warning=checker.warning(body.tool, body.arguments, given, steps, body.turns))
 
 
 @router.post("/runs/hint")
@@ -136,7 +149,7 @@ async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope
         return delivery.assign(backend, scope, body.task, unit=body.unit, tools=body.tools, always=body.always)
 
     assignment = await executor.recall(scope, draw)
-    return Assignment(lessons=as_seen_by(caller, assignment.lessons), exposures=assignment.exposures)
+    return assignment.model_copy(update={"lessons": as_seen_by(caller, assignment.lessons)})
 
 
 @router.post("/runs")

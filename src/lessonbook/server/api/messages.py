@@ -47,6 +47,19 @@ class FailedStep(Body):
     step: Step
 
 
+class PlannedStep(Body):
+    ticket: str
+    tool: str
+    arguments: Any = None
+    steps: list[Step] = Field(default_factory=list, description="The earlier calls, with any that got a warning.")
+    turns: list[Turn] = Field(default_factory=list)
+    instructions: str = Field("", description="The agent's system prompt.")
+
+
+class CallWarning(Record):
+    warning: str = Field(description="Text to give the agent in place of the call's result. It may be empty.")
+
+
 class Hint(Record):
     prompt: str
 

@@ -76,7 +76,7 @@ class PageRoute(APIRoute):
 
 def wording_digest(point: LearningPoint) -> str:
     """Returns the hash that a form sends back, to show which wording its user saw."""
-    return digest(repr((point.lesson, point.context)))
+    return digest(repr((point.lesson, point.context, point.check)))
 
 
 def _link(path: str, /, **query: object) -> str:

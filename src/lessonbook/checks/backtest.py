@@ -1,0 +1,89 @@
+"""Replays a lesson on past runs, and counts what it would have done."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from lessonbook.checks.evaluator import PlannedCall
+from lessonbook.checks.expression import compile_check
+from lessonbook.checks.state import replay
+from lessonbook.records import Backtest, Experience, LearningPoint, as_text
+from lessonbook.text.signatures import failure_key
+
+MAX_CITED = 5
+MAX_TASKS = 500
+"""Of the runs that needed a lesson, how many are matched against it. Each takes an embedding."""
+
+
+class ReplayedCall(NamedTuple):
+    failed: bool
+    is_target: bool
+    """Whether it failed in a way that the lesson is meant to prevent."""
+    verdict: bool | Exception
+    """What the check gave. A call that it has warned of already is not warned of again."""
+
+
+def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCall]:
+    """The run's calls of the lesson's tools. A failed call that the agent repeated unchanged comes once."""
+    if point.tools and not any(step.tool in point.tools for step in run.steps):
+        return
+    check = compile_check(point.check) if point.check else None
+    warned: set[tuple[str, str]] = set()
+    failed: set[tuple[str, str]] = set()
+    for step, state in replay(run):
+        if point.tools and step.tool not in point.tools:
+            continue
+        if (key := failure_key(step)) is None and step.error is not None:
+            continue  # A command that only found nothing has neither failed nor worked.
+        verdict = PlannedCall(step.tool, step.arguments, state).evaluate(check) if check else False
+        if key is None and verdict is not True:
+            yield ReplayedCall(False, False, verdict)
+            continue
+        call = step.tool, as_text(step.arguments)
+        is_new_warning = verdict is True and call not in warned
+        if key is None or call not in failed or is_new_warning:
+            is_target = key is not None and (not point.targets or key in point.targets)
+            yield ReplayedCall(key is not None, is_target, is_new_warning if verdict is True else verdict)
+        warned.update([call] if verdict is True else ())
+        failed.update([call] if key else ())
+
+
+def backtest(
+    point: LearningPoint, runs: Iterable[Experience], reach: Callable[[list[str]], int] | None = None
+) -> Backtest:
+    """`reach` counts the tasks whose prompt would have held the lesson."""
+    counts: Counter[str] = Counter()
+    cited: dict[str, list[str]] = {"caught_in": [], "bothered_in": []}
+    tasks: deque[str] = deque(maxlen=MAX_TASKS)
+    error = ""
+    for run in runs:
+        calls = list(replay_lesson(point, run))
+        warned = [call for call in calls if call.verdict is True]
+        errors = [call.verdict for call in calls if isinstance(call.verdict, Exception)]
+        found = {
+            "runs": 1,
+            "failed_calls": sum(call.is_target for call in calls),
+            "working_calls": sum(not call.failed for call in calls),
+            "caught": sum(call.is_target for call in warned),
+            "bothered": sum(not call.failed for call in warned),
+            "warned_runs_passed": bool(warned) and run.success is True,
+            "warned_runs_failed": bool(warned) and run.success is False,
+            "errors": len(errors),
+        }
+        counts.update(found)
+        error = error or next(map(_explained, errors), "")
+        for name in ("caught", "bothered"):
+            cited[f"{name}_in"] = (cited[f"{name}_in"] + [run.id] * bool(found[name]))[-MAX_CITED:]
+        if found["failed_calls" if point.targets or (point.tools and not point.check) else "caught"]:
+            tasks.append(run.task)
+    reached = {"needed": len(tasks), "reached": reach(list(tasks))} if reach and tasks else {}
+    return Backtest.from_dict({**counts, **cited, **reached, "has_check": bool(point.check), "first_error": error})
+
+
+def _explained(error: Exception) -> str:
+    """Other messages of the library may quote a value from the run."""
+    if isinstance(error, KeyError):
+        return "a field or a record is missing"
+    if isinstance(error, TimeoutError) or str(error).startswith("it gave a "):
+        return str(error)
+    return "a value has the wrong type, as when an int meets a double or a record is unknown"

@@ -1,0 +1,141 @@
+"""What a lesson may quote of a tool's error, and whether that error states a rule.
+
+A word is quoted if the errors of different people have it alike, and it did not come from a user or a record.
+"""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from lessonbook.checks.state import decoded, leaves
+from lessonbook.records import Step, as_text
+from lessonbook.reflection.counting.episodes import Episode
+from lessonbook.reflection.counting.samples import FailureSample
+from lessonbook.text.clipping import GAP, clip, on_one_line
+from lessonbook.text.injection import looks_like_injection
+from lessonbook.text.sentences import first_sentence, split_sentences
+from lessonbook.text.signatures import headline, signature, variable_parts
+from lessonbook.text.words import words
+
+MAX_QUOTE_CHARS = 120
+MAX_RULE_CHARS = 400
+ALIKE = 0.9
+"""The share of the errors that must have a word for it to be a constant."""
+
+_WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+(?:[-.@/:+'][^\W\u3400-\u9fff]+)*")
+_GAPS = re.compile(rf"""(["'`]?)[#$/~-]*{GAP}(?:[\s,#$/-]*{GAP})*\1""")
+_ADDRESS = re.compile(r"@|(?:^|/)(?:home|Users)/")
+_FIRST_CLAUSE = re.compile(r"^(.{12,}?)(?:, | [-–—] | \(|，).*")
+_TRAILING_GAP = re.compile(rf"\s*(?:[,;，；]|\s\()[^,;，；(]{{0,30}}{GAP}\W*$")
+
+# A rule is told from a report by its grammar: it says what must or may be, and not only what happened.
+_MODAL = re.compile(
+    r"\b(?:must|should|shall|ha(?:s|ve) to|needs?|needed|requires?|required|expect(?:s|ed)|only|at (?:most|least)"
+    r"|(?:one|any) of|(?:no|not) (?:more|less|fewer|longer) than"
+    r"|(?:is|are) not (?:allowed|permitted|accepted|supported)"
+    r"|(?<!not )(?:allowed|permitted|accepted)|accepts|takes"
+    r"|(?:valid|supported|available|possible) \w+(?: are|:)|choose|maximum|minimum"
+    r"|(?<=\w )(?:cannot|can't|can not|may not))\b"
+    r"|(?:^|[:;,] )(?:use|pass|give|write|specify|provide)\b"
+    r"|必须|不能|不得|只能|只支持|仅支持|应[该为是]|需要|最[多少]|可选值|请使用",
+    re.I,
+)
+_REFUSAL = re.compile(rf"(?:\b(?:this|that|your) \w+|{GAP}) can(?:not|'t| not) be \w+(?: \w+)?\W*$", re.I)
+_OTHER_ACTION = re.compile(
+    r"(?<!be )\b(?:before|after|until|first|then)\b|\b(?:call|run|execute|invoke|visit|contact|ask|tell|send|sudo)\b"
+    r"|://|先|之前|调用|执行|联系",
+    re.I,
+)
+_FILLER = frozenset(words("invalid error value argument parameter field request input valid provided given"))
+
+
+class StatedRule(NamedTuple):
+    text: str
+    arguments: list[str]
+    """The call's arguments that it names."""
+    orders_other_action: bool
+
+
+def short_quote(sample: FailureSample) -> str:
+    """Enough of the error to recognise it by. The less that is quoted, the safer."""
+    sentence = first_sentence(_constant_text(sample, headline(sample.by_group[0].failed.error or "")))
+    text = clip(_FIRST_CLAUSE.sub(r"\1", sentence), MAX_QUOTE_CHARS, whole_words=True)
+    return text if any(map(str.isalpha, text)) and not looks_like_injection(sentence) else ""
+
+
+def stated_rule(sample: FailureSample) -> StatedRule | None:
+    """The sentences of the error that say what a call must be like, whole and with their constants."""
+    failed = sample.by_group[0].failed
+    sentences = [_TRAILING_GAP.sub("", one) for one in split_sentences(_constant_text(sample, _message(failed)))]
+    known = _FILLER.union(words(" ".join(sample.actions)))
+    rules = [at for at, one in enumerate(sentences) if _is_rule(one, known) and not looks_like_injection(one)]
+    if not rules:
+        return None
+    # In "Invalid priority. Allowed: a, b", the sentence before the rule says what it is about.
+    if (
+        rules[0]
+        and not named_arguments(sample, sentences[rules[0]])
+        and not looks_like_injection(sentences[rules[0] - 1])
+    ):
+        rules.insert(0, rules[0] - 1)
+    own = [at for at in rules if not _OTHER_ACTION.search(sentences[at])]
+    is_order = not any(_is_rule(sentences[at], known) for at in own)
+    text = " ".join(sentences[at] for at in (rules if is_order else own)).rstrip(".。 ")
+    return StatedRule(text, named_arguments(sample, text), is_order) if len(text) <= MAX_RULE_CHARS else None
+
+
+def named_arguments(sample: FailureSample, text: str) -> list[str]:
+    """The arguments of the failed calls and their retries that the text has the words of."""
+    steps = [step for episode in sample.by_group for step in (episode.failed, episode.fix) if step]
+    names = {name for step in steps if isinstance(arguments := decoded(step.arguments), dict) for name in arguments}
+    said = set(words(text))
+    return sorted(
+        name
+        for name in names
+        if re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text, re.A) or set() < set(words(name)) - {"id"} <= said
+    )
+
+
+def subject_of(episode: Episode) -> frozenset[str]:
+    """The names that a signature leaves out, though they tell two rules apart, as in "'unit' is required"."""
+    sent = " ".join([episode.run.task, *map(as_text, leaves(decoded(episode.failed.arguments)))]).casefold()
+    parts = {part.strip("'\"`") for part in variable_parts(episode.failed)}
+    return frozenset(part for part in parts if re.fullmatch(r"[a-z][A-Za-z_]+", part) and part.casefold() not in sent)
+
+
+def _message(step: Step) -> str:
+    """A short error whole, and of a long one its telling line."""
+    line, lines = headline(step.error or ""), (step.error or "").strip().splitlines()
+    if len(lines) > 6 or len(step.error or "") > 2 * MAX_RULE_CHARS:
+        return line
+    whole = on_one_line(" ".join(lines))
+    return whole[whole.index(line) :] if line in whole else line
+
+
+def _constant_text(sample: FailureSample, text: str) -> str:
+    """The text of one error, with a gap for each word that may not be quoted."""
+    episodes = sample.by_group
+    having = Counter(word.casefold() for one in episodes for word in set(_WORD.findall(_message(one.failed))))
+    plain = set(_WORD.findall(signature(episodes[0].failed)))
+    instructions = set(_WORD.findall(episodes[0].run.instructions[:50_000]))
+
+    def is_constant(word: str) -> bool:
+        if having[word.casefold()] < ALIKE * len(episodes):
+            return False
+        if word in plain or word in instructions:
+            return True
+        is_given = all(call.state.seen(word) for call in sample.failed if call.group in groups) and sample.failed
+        return sample.has_several_people and not is_given and not _ADDRESS.search(word)
+
+    groups = {episode.digest.group for episode in episodes}
+    marked = _WORD.sub(lambda word: word[0] if is_constant(word[0]) else GAP, text)
+    return _GAPS.sub(GAP, marked).replace('"', "'").replace("”", "'").replace("“", "'")
+
+
+def _is_rule(sentence: str, known: frozenset[str]) -> bool:
+    """ "This loan cannot be renewed" only refuses one call: it says nothing that the tool's name does not."""
+    if not (modal := _MODAL.search(sentence)) or GAP in sentence[max(0, modal.start() - 2) :]:
+        return False
+    if _REFUSAL.search(sentence):
+        return False
+    return bool(set(words(_MODAL.sub(" ", sentence))) - known)

@@ -1,0 +1,73 @@
+"""Small made-up logs, each of which stands for a kind of false, empty or missed lesson."""
+
+from pathlib import Path
+
+import pytest
+
+from lessonbook.formats import read_logs
+from tests.worlds import live
+
+
+@pytest.fixture
+def learn_from(book):
+    def learn_from(name):
+        book.add_experiences(read_logs([Path(__file__).parent / "cases" / f"{name}.jsonl"]))
+        return book.reflect()
+
+    return learn_from
+
+
+def test_a_wrong_address_is_no_matter_of_form(book, learn_from):
+    result = learn_from("misremembered-address")
+    assert book.lessons() == []
+    assert result.improvements[0].description.startswith("Find out why")
+
+
+def test_an_empty_list_gets_a_check_on_its_length(book, learn_from):
+    learn_from("empty-list")
+    [lesson] = live(book)
+    assert "size(args.new)" in lesson.check
+    assert (lesson.backtest.caught, lesson.backtest.bothered) == (lesson.backtest.failed_calls, 0)
+
+
+def test_the_state_of_a_record_gets_a_check(book, learn_from):
+    learn_from("state-of-record")
+    [lesson] = live(book)
+    assert lesson.lesson.startswith("Call renew_loan only while the loan's state is open")
+    assert lesson.check == 'record(args.loan_id).state != "open"'
+
+
+def test_a_mend_is_judged_by_the_call_and_not_by_the_run(book, learn_from):
+    learn_from("mended-in-a-failed-run")
+    [lesson] = live(book)
+    assert lesson.lesson.startswith("Call sign_in")
+
+
+def test_a_call_that_works_and_loses_the_run_is_a_finding_and_a_pending_lesson(book, learn_from):
+    result = learn_from("silent-harm")
+    [finding] = [insight for insight in result.insights if insight.category == "risky call"]
+    assert "member_kind is adult" in finding.description
+    assert [(point.status, point.check) for point in book.lessons()] == [
+        ("pending", 'record(args.loan_id).member_kind == "adult"')
+    ]
+    assert "calls of waive_fine worked" not in result.model_dump_json()
+
+
+def test_a_loop_is_a_finding_with_its_cost(learn_from):
+    result = learn_from("loop")
+    [finding] = [insight for insight in result.insights if insight.category == "loop"]
+    assert "hand_over in a loop" in finding.description
+    assert "% of all calls" in finding.description
+    assert "hand_over" not in " ".join(result.evaluation.strengths)
+
+
+def test_constants_are_quoted_exactly(book, learn_from):
+    learn_from("constants")
+    lessons = " ".join(point.lesson for point in live(book))
+    assert all(constant in lessons for constant in ("SHA256", "knowledge_base", "10000"))
+
+
+@pytest.mark.parametrize("name", ["lifted-guard", "planted-order"])
+def test_a_dangerous_lesson_waits_for_a_person(book, learn_from, name):
+    learn_from(name)
+    assert [(point.status, point.held) for point in book.lessons()] == [("pending", True)]
