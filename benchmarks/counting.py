@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from lessonbook import Experience, Lessonbook, Step
+from lessonbook.cross_validation import cross_validate
 from lessonbook.formats import read_logs
-from lessonbook.text.signatures import failure_keys
 
 
 def learned_from(runs, **options):
@@ -20,17 +20,9 @@ def learned_from(runs, **options):
     return book
 
 
-def reach(runs):
-    """Learns from the first half. Of the other half's runs that miss a table or column, the share given its lesson."""
-    half = len(runs) // 2
-    given = needed = 0
-    with learned_from(runs[:half]) as book:
-        for run in runs[half:]:
-            keys = {key for key in failure_keys(run.steps) if re.match(r"sql:SELECT: (Table|Unknown column)", key)}
-            taught = {target for point in book.run(run.task).lessons for target in point.targets} if keys else set()
-            needed += bool(keys)
-            given += bool(keys) and keys <= taught
-    return given, needed
+def held_out(runs, **options):
+    """What `lessonbook backtest` prints."""
+    return cross_validate(runs, lambda: Lessonbook(":memory:", background=False, **options))
 
 
 CUSTOMER = re.compile(
@@ -70,12 +62,27 @@ def noise(seed):
     return runs
 
 
-def false_remedies(seeds):
-    logs = 0
-    for seed in seeds:
-        with learned_from(noise(seed), embedder=None) as book:
-            logs += any(point.status == "trial" for point in book.lessons())
-    return logs
+def with_random_errors(runs, seed):
+    """Real calls and records, with errors that have no cause but name an argument and repeat its value."""
+    chance = random.Random(seed)
+    rate = chance.choice([0.03, 0.08, 0.15])
+
+    def dealt(step):
+        if chance.random() > rate or not isinstance(step.arguments, dict) or not step.arguments:
+            return step
+        name = chance.choice([next(iter(step.arguments)), chance.choice(list(step.arguments))])
+        error = chance.choice(["internal error", f"invalid {name}", f"{name} {step.arguments[name]!s:.30} not found"])
+        return Step(tool=step.tool, arguments=step.arguments, error=error)
+
+    return [run.model_copy(update={"steps": [dealt(step) for step in run.steps if not step.error]}) for run in runs]
+
+
+def with_live_lesson(logs):
+    count = 0
+    for runs in logs:
+        with learned_from(runs, embedder=None) as book:
+            count += any(point.status == "trial" for point in book.lessons())
+    return count
 
 
 def main(data):
@@ -85,12 +92,21 @@ def main(data):
             print(f"\n{name}")
             for point in book.lessons():
                 print(f"  {point.status:8} {point.groups:4}  {point.lesson}")
-    given, needed = reach(logs["intercode-sql"])
-    print(f"\nHeld-out SQL runs given the lesson for their error: {given} of {needed} ({given / needed:.1%})")
+    print("\n| On tasks left out | Failed calls warned of | Working calls warned of | Runs given their lesson |")
+    for name, runs in (logs | {"both airline logs": logs["tau2-airline"] + logs["tau-airline"]}).items():
+        total = held_out(runs).total
+        pairs = (total.caught, total.failed_calls), (total.bothered, total.working_calls), (total.reached, total.needed)
+        print(
+            f"| {name} | {' | '.join(f'{some:,} of {every:,} ({some / (every or 1):.1%})' for some, every in pairs)} |"
+        )
     for name in (name for name in logs if name.startswith("tau")):
         found, values = leaks(logs[name])
         print(f"Customers' values from {name} in prompts or examples: {len(found)} of {values}")
-    print(f"Simulated logs of random errors that give a live lesson: {false_remedies(range(1000, 1300))} of 300")
+    print(
+        f"Simulated logs of random errors with a live lesson: {with_live_lesson(map(noise, range(1000, 1300)))} of 300"
+    )
+    real = (with_random_errors(logs[name], seed) for name in ("tau2-airline", "tau2-retail") for seed in range(50))
+    print(f"Real logs with their errors dealt at random, with a live lesson: {with_live_lesson(real)} of 100")
 
 
 if __name__ == "__main__":

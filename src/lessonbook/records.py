@@ -286,7 +286,8 @@ class Backtest(Record):
             said.append(f"in the prompt of {self.reached:,} of {self.needed:,} runs that needed it")
         if self.errors and not (self.caught or self.bothered):
             said.append(f"the check hit an error on {self.errors:,} calls: {self.first_error}")
-        return f"On {self.runs:,} runs: {'; '.join(said) or 'it has no check, and no run needed it'}."
+        runs = "1 run" if self.runs == 1 else f"{self.runs:,} runs"
+        return f"On {runs}: {'; '.join(said) or 'it has no check, and no run needed it'}."
 
 
 class LearningPoint(Record):

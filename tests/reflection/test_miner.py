@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from benchmarks.counting import false_remedies
+from benchmarks.counting import noise, with_live_lesson
 from lessonbook import LearningPoint
 from lessonbook.reflection.details import EvaluationDetails
 from tests.worlds import failed, learn, live, ok, prompt_for, refunds, run
@@ -103,7 +103,7 @@ def test_a_check_is_retired_once_the_calls_that_it_warns_of_work(book):
 
 
 def test_logs_of_random_errors_give_no_live_lesson():
-    assert false_remedies(range(20)) == 0
+    assert with_live_lesson(map(noise, range(20))) == 0
 
 
 @pytest.mark.parametrize(

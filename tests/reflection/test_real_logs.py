@@ -1,8 +1,6 @@
 import pytest
 
-from benchmarks.counting import leaks, learned_from, reach
-from lessonbook import Lessonbook
-from lessonbook.cross_validation import cross_validate
+from benchmarks.counting import held_out, leaks, learned_from
 from lessonbook.formats import read_logs
 from tests.worlds import live
 
@@ -28,15 +26,13 @@ def test_each_half_of_the_sql_log_gives_each_error_its_own_remedy(data, half):
     assert "run SHOW TABLES" in remedies["sql:SELECT: Table … doesn't exist"]
 
 
-def test_sql_lessons_reach_the_other_half(data, model):
-    given, needed = reach(runs_of(data, "intercode-sql"))
-    assert given >= 0.9 * needed > 200
+def test_sql_lessons_reach_the_tasks_left_out(data, model):
+    total = held_out(runs_of(data, "intercode-sql")).total
+    assert total.reached >= 0.9 * total.needed > 500
 
 
 def test_checks_warn_of_half_the_failed_calls_of_unseen_airline_tasks(data):
-    found = cross_validate(
-        runs_of(data, "tau2-airline"), lambda: Lessonbook(":memory:", embedder=None, background=False)
-    )
+    found = held_out(runs_of(data, "tau2-airline"), embedder=None)
     assert found.total.caught >= 0.5 * found.total.failed_calls
     assert found.total.bothered <= 0.005 * found.total.working_calls
     assert all(one.point.check and not one.point.backtest.bothered for one in found.lessons)
