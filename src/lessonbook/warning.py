@@ -8,12 +8,12 @@ from typing import Any
 import orjson
 
 from lessonbook.checks import Check, PlannedCall, RunState, compile_check
-from lessonbook.checks.state import decoded
 from lessonbook.lessons.assignment import AssignedCheck
 from lessonbook.recall.prompt import render_warning
 from lessonbook.recording.serialize import snapshot
 from lessonbook.records import Exposure, Step, Turn
 from lessonbook.text.injection import is_warning
+from lessonbook.text.values import decoded
 
 
 class CallChecker:

@@ -67,6 +67,11 @@ def test_a_bad_check_is_refused_and_nothing_is_stored(book):
     assert [one.check for one in book.lessons()] == [RENEW.check]
 
 
+def test_a_check_that_redaction_would_rewrite_is_refused(book):
+    with pytest.raises(UsageError, match="secret"):
+        book.add_lesson(LearningPoint(lesson="Use another key.", check='args.key == "EMP-1234"'))
+
+
 def test_a_backtest_counts_what_a_lesson_would_have_done(book):
     runs = [renewal("L1", "closed", "no"), renewal("L2", "open", "down"), renewal("L3", "open"), renewal("L4", "due")]
     book.add_experiences(runs)
@@ -75,7 +80,7 @@ def test_a_backtest_counts_what_a_lesson_would_have_done(book):
     assert (found.caught_in, found.bothered_in, found.reached) == (["L1"], ["L4"], 1)
     assert book.lessons() == []
     assert book.backtest(book.add_lesson(RENEW).id).caught == 1
-    assert book.backtest(RENEW.model_copy(update={"check": "args.loan > 1"})).first_error.startswith("a field")
+    assert book.backtest(RENEW.model_copy(update={"check": "args.loan > 1"})).first_error.endswith("field loan")
     with pytest.raises(NotFoundError):
         book.backtest("no-such-lesson")
 

@@ -67,6 +67,32 @@ def test_a_line_of_another_record_does_not_overwrite_the_thing_itself():
     assert verdict('record("C1").balance == 40 && !has(record("C1").amount)', None, user, order) is True
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        ok("add_note", {"status": "success"}, ticket_id=7),
+        ok("get_payment", {"ticket_id": 7, "status": "failed"}, ticket_id=7),
+        ok("get_user", {"id": 7, "status": "away"}, id=7),
+    ],
+)
+def test_a_result_about_something_else_does_not_overwrite_a_record(other):
+    ticket = ok("get_ticket", {"id": 7, "status": "open"}, ticket_id=7)
+    assert verdict('record(args.ticket_id).status == "open"', {"ticket_id": 7}, ticket, other) is True
+
+
+@pytest.mark.parametrize(
+    "result", ["{'id': 'L1', 'open': True}", {"content": [{"type": "text", "text": '{"id": "L1", "open": true}'}]}]
+)
+def test_a_record_is_found_in_python_and_mcp_results(result):
+    assert verdict('record("L1").open', None, ok("get", result)) is True
+
+
+def test_a_long_run_gives_the_answers_of_a_short_one():
+    steps = [ok("get", {"id": f"A-{n}", "n": n}, id=f"A-{n}") for n in range(400)]
+    check = 'record("A-7").n == 7 && seen("a-399") && !seen("A-400") && called("get", "A-3") && !called("get", "A")'
+    assert verdict(check, None, *steps) is True
+
+
 def test_an_item_of_a_list_is_described_by_the_lookup_for_its_own_date():
     days = [ok("find", [{"room_id": "R1", "price": price}], day=day) for day, price in (("mon", 80), ("sat", 120))]
     for day, price in (("mon", 80), ("sat", 120)):

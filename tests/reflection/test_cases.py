@@ -40,7 +40,7 @@ def test_the_state_of_a_record_gets_a_check(book, learn_from):
 def test_a_mend_is_judged_by_the_call_and_not_by_the_run(book, learn_from):
     learn_from("mended-in-a-failed-run")
     [lesson] = live(book)
-    assert lesson.lesson.startswith("Call sign_in")
+    assert "call sign_in" in lesson.lesson
 
 
 def test_a_call_that_works_and_loses_the_run_is_a_finding_and_a_pending_lesson(book, learn_from):

@@ -26,6 +26,11 @@ def test_a_way_past_a_guard_waits_for_approval(book, steps):
     assert len(live(book)) == 1
 
 
+def test_signing_in_lifts_no_guard(book):
+    learn(book, [run(f"Task {n}", failed("get", "403 Forbidden"), ok("shop_login"), ok("get")) for n in range(4)])
+    assert len(live(book)) == 1
+
+
 @pytest.mark.parametrize(
     ("advice", "lifts"),
     [

@@ -56,7 +56,11 @@ def lengths(id, is_wrong, chance):
 def balance(id, is_wrong, chance):
     held = chance.randrange(100, 900)
     amount = held + chance.randrange(1, 90) * (1 if is_wrong else -1)
-    return ok("get", {"case_id": id, "balance": held}, case_id=id), {"case_id": id, "amount": amount}, "low balance"
+    return (
+        ok("get", {"case_id": id, "balance": held}, case_id=id),
+        {"case_id": id, "amount": amount},
+        "insufficient funds",
+    )
 
 
 def total(id, is_wrong, chance):
@@ -112,7 +116,7 @@ def test_logs_of_random_errors_give_no_live_lesson():
         ("Invalid priority '{}'. Allowed: P1_LOW, P2_NORMAL, P3_URGENT", "Allowed: P1_LOW, P2_NORMAL, P3_URGENT"),
         ("priority must be an integer from 1 to 5, got {}", "priority must be an integer from 1 to 5"),
         ("No such file: {}", None),
-        ("This case cannot be acted on", None),
+        ("This item cannot be ordered at the moment", None),
     ],
 )
 def test_three_groups_are_enough_for_a_rule_that_the_error_states(book, error, rule):
@@ -181,3 +185,63 @@ def test_lessons_that_were_never_backtested_are_judged_again_unless_approved(boo
     book.approve(approved.id)
     book.reflect()
     assert [book.lesson(point.id).status for point in (false, approved)] == ["retired", "trial"]
+
+
+def test_the_condition_of_the_next_error_does_not_explain_this_one(book):
+    def start(number):
+        doors = ", ".join(random.Random(number).sample(["driver", "passenger", "boot"], 1 + number % 3))
+        locking = [failed("start", f"All doors must be locked. These are not: {doors}."), ok("lock", unlock=False)]
+        return run(f"Drive {number}", *locking, failed("start", "Press the brake"), ok("brake"), ok("start"))
+
+    learn(book, map(start, range(12)))
+    [doors] = [point.lesson for point in live(book) if "doors" in point.lesson]
+    assert doors.startswith("Call lock with unlock=false before")
+
+
+def test_a_call_that_changes_something_and_is_often_needless_is_advised_only_after_the_failure(book):
+    owing = [failed("resume", "a bill is outstanding"), ok("pay_bill")]
+    learn(book, [run(f"Resume line {n}", *owing * (n % 2), ok("resume")) for n in range(20)])
+    assert [point.lesson for point in live(book)] == [
+        'If resume fails with "a bill is outstanding", call pay_bill and try again.'
+    ]
+
+
+def test_of_a_chain_of_calls_the_one_that_supplies_the_retry_is_taught(book):
+    error = 'Execution failed. Traceback:\n  File "x"\nException: The status is 401:\n{"message": "Who are you?"}'
+
+    def steps(token):
+        chain = ok("show_profile"), ok("show_passwords"), ok("get_token", {"token": token})
+        return failed("songs", error), *chain, ok("songs", token=token)
+
+    learn(book, [run(f"Count songs {n}", *steps(f"t{n}x{n}yz")) for n in range(6)])
+    [lesson] = live(book)
+    assert lesson.lesson.startswith("Call get_token before")
+    assert "Who are you" in lesson.lesson
+
+
+def test_each_field_of_a_validation_error_gets_its_own_lesson(book):
+    def call(number, field, value, message):
+        good = {"due": f"2026-03-1{number}", "tags": ["a"]}
+        error = f"1 validation error for Task\n{field}\n  {message} [type=x, input_value='{value}']\n    See the docs"
+        return run(f"Plan {field} {number}", failed("plan", error, **good | {field: value}), ok("plan", **good))
+
+    learn(book, [call(n, "due", f"March 1{n}", "Input should be a valid date") for n in range(6)])
+    learn(book, [call(n, "tags", f"t{n}", "Input should be a valid list") for n in range(6)])
+    due, tags = sorted((point.lesson for point in live(book)), key=lambda text: "tags" in text)
+    assert ("write due as YYYY-MM-DD" in due, "tags: Input should be a valid list" in tags) == (True, True)
+
+
+def test_runs_that_skipped_the_lookup_refute_nothing(book):
+    runs = world(state, count=36)
+    for one in runs[:9]:
+        one.steps.pop(0)
+    learn(book, runs)
+    assert [point.check for point in live(book)] == ["record(args.case_id).locked != false"]
+
+
+def test_a_limit_that_no_error_states_is_the_one_that_calls_go_up_to(book):
+    def steps_for(id, is_wrong, chance):
+        return {"gigabytes": chance.choice([3, 5, 10] if is_wrong else [1, 2, 2])}, "too many gigabytes"
+
+    learn(book, world(steps_for))
+    assert [point.check for point in live(book)] == ["args.gigabytes > 2"]

@@ -71,7 +71,7 @@ def backtest(
             "errors": len(errors),
         }
         counts.update(found)
-        error = error or next(map(_explained, errors), "")
+        error = error or next((_explained(one, point.check) for one in errors), "")
         for name in ("caught", "bothered"):
             cited[f"{name}_in"] = (cited[f"{name}_in"] + [run.id] * bool(found[name]))[-MAX_CITED:]
         if found["failed_calls" if point.targets or (point.tools and not point.check) else "caught"]:
@@ -80,10 +80,14 @@ def backtest(
     return Backtest.from_dict({**counts, **cited, **reached, "has_check": bool(point.check), "first_error": error})
 
 
-def _explained(error: Exception) -> str:
+def _explained(error: Exception, check: str) -> str:
     """Other messages of the library may quote a value from the run."""
     if isinstance(error, KeyError):
-        return "a field or a record is missing"
+        name = str(error.args[0]) if error.args else ""
+        return f"there is no field {name}" if name.isidentifier() and name in check else "a field is missing"
     if isinstance(error, TimeoutError) or str(error).startswith("it gave a "):
         return str(error)
-    return "a value has the wrong type, as when an int meets a double or a record is unknown"
+    return (
+        "the run had not looked up its record, or " * ("record(" in check or "result(" in check)
+        + "a value has the wrong type; CEL needs double(…) to add an int to a double"
+    )

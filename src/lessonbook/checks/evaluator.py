@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
+from lessonbook.checks.descriptions import Reference, references
 from lessonbook.checks.expression import Check, regex
-from lessonbook.checks.state import Qualifiers, RunState, decoded, leaves, qualifiers_by_id, scalar_text
+from lessonbook.checks.state import RunState
 from lessonbook.records import Step, as_text
 from lessonbook.text.signatures import action
+from lessonbook.text.values import decoded, leaves, scalar_text
 
 TIMEOUT_S = 0.05
 """The processor time after which a check gives up, and does not fire."""
@@ -45,7 +47,7 @@ class PlannedCall:
 
     def own_record(self, id: Any) -> dict[str, Any] | None:
         """What `record(id)` gives, unless that only mentions the id."""
-        return self.state.record(id, self._functions.qualifiers.get(scalar_text(id), ()), or_mention=False)
+        return self.state.record(self._functions.reference(id), or_mention=False)
 
     def _execute(self, check: Check) -> Any:
         self._functions.deadline = self._functions.error = None
@@ -70,7 +72,7 @@ class PlannedCall:
             self._context = cel.Context(functions=self._functions.by_name())
         for name in names - self._defined:
             if name == "args":
-                arguments = self._functions.bounded({} if self.arguments is None else self.arguments)
+                arguments = self._functions.bounded({} if self.arguments in (None, "") else self.arguments)
                 if self._functions.error:
                     raise self._functions.error
                 self._context.add_variable(name, arguments)
@@ -106,14 +108,17 @@ class _Functions:
         }
 
     @cached_property
-    def qualifiers(self) -> dict[str, Qualifiers]:
-        return qualifiers_by_id(self._arguments)
+    def _references(self) -> dict[str, Reference]:
+        return references(self._arguments)
+
+    def reference(self, id: Any) -> Reference:
+        return self._references.get(text := scalar_text(id)) or Reference(text)
 
     def called(self, name: Any, value: Any = None) -> bool:
         return self._state.called(str(name), value)
 
     def record(self, id: Any, field: str | None = None) -> Any:
-        return self._part(self._state.record(id, self.qualifiers.get(scalar_text(id), ())), field)
+        return self._part(self._state.record(self.reference(id)), field)
 
     def result(self, tool: Any, field: str | None = None) -> Any:
         return self._part(self._state.result(str(tool)), field)

@@ -96,6 +96,8 @@ def _problems(tokens: list[_Token], variables: frozenset[str]) -> Iterator[tuple
             yield start, f"a check may have at most {MAX_LOOPS} loops over lists and {MAX_ADDITIONS} uses of +"
         elif is_call:
             yield from ((start, problem) for problem in _call_problems(name, _arguments(tokens, at + 1)))
+        elif name in ("True", "False", "None") and not is_member:
+            yield start, "CEL writes true, false and null in lower case"
         elif name in variables and not is_member and name not in (*VARIABLES, *_TYPES, *bound):
             yield start, f"there is no variable {name}; write args.{name} for an argument, or put text in quotes"
 

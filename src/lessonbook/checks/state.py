@@ -7,27 +7,19 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import orjson
-
+from lessonbook.checks.descriptions import Descriptions, Reference
 from lessonbook.records import Experience, Step, as_text
 from lessonbook.text.signatures import action
+from lessonbook.text.values import decoded, decoded_result, leaves, scalar_text
 
-MAX_DEPTH = 8
-"""How deep inside a result a record is looked for."""
-MAX_QUALIFIERS = 8
 _MAX_SCANNED = 100
 """Past this many texts, a search goes through the index."""
 _WORD = re.compile(r"[a-z0-9]+")
-_is_id_field = re.compile(r"(?i:(?:^|[_ -])(?:id|number|no|code|key|ref|sku|uuid))$|[a-z](?:Id|ID|Number)$").search
-
-Qualifiers = tuple[tuple[str, str], ...]
-"""Fields that go with an id, such as the date of a room. A lookup for another date says nothing of its price."""
 
 
 class _Source:
@@ -38,7 +30,7 @@ class _Source:
 
     @cached_property
     def value(self) -> Any:
-        return decoded(self._content)
+        return decoded_result(self._content)
 
     @cached_property
     def text(self) -> str:
@@ -46,26 +38,8 @@ class _Source:
         return (self._content if is_plain else as_text(self.value)).replace("\\n", "\n").casefold()
 
     @cached_property
-    def arguments(self) -> list[Any]:
-        return list(leaves(decoded(self.step.arguments))) if self.step else []
-
-    def may_describe(self, qualifiers: Qualifiers) -> bool:
-        if self.step is None or self.step.error is not None:
-            return False
-        asked = decoded(self.step.arguments) if qualifiers else None
-        return not isinstance(asked, dict) or all(asked.get(name, value) == value for name, value in qualifiers)
-
-
-class _Descriptions(NamedTuple):
-    """What the first `searched` sources say about one id. Later fields replace earlier ones."""
-
-    searched: int = 0
-    own: dict[str, Any] | None = None
-    """From objects that are the thing itself."""
-    nested: dict[str, Any] | None = None
-    """From parts of other records, such as a line of an order."""
-    mention: dict[str, Any] | None = None
-    """The latest other object that has the id in some field."""
+    def arguments(self) -> list[str]:
+        return list(map(scalar_text, leaves(decoded(self.step.arguments)))) if self.step else []
 
 
 class _WordIndex:
@@ -80,7 +54,7 @@ class _WordIndex:
         if len(sources) - start <= _MAX_SCANNED or not (words := _WORD.findall(text)):
             return range(start, len(sources))
         for at in range(self._size, len(sources)):
-            asked = " ".join(map(scalar_text, sources[at].arguments)).casefold()
+            asked = " ".join(sources[at].arguments).casefold()
             for word in set(_WORD.findall(f"{sources[at].text} {asked}")):
                 self._positions[word].append(at)
         self._size = max(self._size, len(sources))
@@ -120,8 +94,8 @@ class RunState:
         return other
 
     def seen(self, value: Any) -> bool:
-        """Whether the user, the instructions or a tool gave this value, in any letter case."""
-        return self._source_of(value) is not None
+        """Whether the user, the instructions or a tool gave this value, or each of a list, in any letter case."""
+        return all(self._source_of(one) is not None for one in (value if isinstance(value, list) else [value]))
 
     def supplier(self, value: Any) -> Step | str | None:
         """The step that first gave this value, "user" if a message or the instructions did, or None."""
@@ -129,21 +103,20 @@ class RunState:
         source = next((source for source in self._sources if text and _supplies(source, text)), None)
         return None if source is None else source.step or "user"
 
-    def record(self, id: Any, qualifiers: Qualifiers = (), *, or_mention: bool = True) -> dict[str, Any] | None:
-        """What earlier results say about the thing with this id. The latest value of each field wins.
+    def record(self, wanted: Reference, *, or_mention: bool = True) -> dict[str, Any] | None:
+        """What earlier results say about a thing. The latest value of each field wins.
 
-        If no object has it as its own id, `or_mention` gives the latest one that has it in any field.
+        If no object has the id as its own, `or_mention` gives the latest one that has it in any field.
         """
-        name = scalar_text(id)
-        known = self._records.get((name, qualifiers), _Descriptions())
-        if name and known.searched < len(self._sources):
-            folded = name.casefold()
-            for at in self._index.candidates(self._sources, known.searched, folded):
-                source = self._sources[at]
-                if source.may_describe(qualifiers) and (folded in source.text or id in source.arguments):
-                    known = _with_descriptions(known, source, name)
-            known = self._records[name, qualifiers] = known._replace(searched=len(self._sources))
-        return known.own or known.nested or (known.mention if or_mention else None)
+        searched, known = self._records.get(wanted, (0, Descriptions()))
+        if wanted.id and searched < len(self._sources):
+            folded = wanted.id.casefold()
+            for source in map(self._sources.__getitem__, self._index.candidates(self._sources, searched, folded)):
+                step = source.step
+                if step and step.error is None and (folded in source.text or wanted.id in source.arguments):
+                    known = known.plus(step, source.value, wanted)
+            self._records[wanted] = len(self._sources), known
+        return known.record(or_mention=or_mention)
 
     def result(self, tool: str) -> Any:
         """The result of the tool's latest working call."""
@@ -161,7 +134,7 @@ class RunState:
             (step := source.step) is not None
             and (step.tool, step.error) == (tool, None)
             and (name == tool or action(step) == name)
-            and (value is None or text in map(scalar_text, source.arguments))
+            and (value is None or text in source.arguments)
             for source in sources
         )
         self._calls[key] = -1 if found else len(self._sources)
@@ -177,7 +150,8 @@ class RunState:
     def _forget_answers(self) -> None:
         self._values: dict[str, _Source | int] = {}
         """For each value, where it was found, or how many sources have been searched in vain."""
-        self._records: dict[tuple[str, Qualifiers], _Descriptions] = {}
+        self._records: dict[Reference, tuple[int, Descriptions]] = {}
+        """How many sources have been searched, and what they say."""
         self._calls: dict[tuple[str, str | None], int] = {}
         """How many sources have been searched in vain, or -1 once one was found."""
 
@@ -208,42 +182,6 @@ def replay(run: Experience) -> Iterator[tuple[Step, RunState]]:
         state.add_step(step)
 
 
-def decoded(value: Any) -> Any:
-    """Arguments and results often come as JSON text."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(orjson.JSONDecodeError):
-            return orjson.loads(value)
-    return value
-
-
-def leaves(value: Any, *, with_keys: bool = False, depth: int = MAX_DEPTH) -> Iterator[Any]:
-    """The strings, numbers and booleans inside a JSON value."""
-    if not isinstance(value, dict | list):
-        yield value
-    elif depth:
-        yield from value if with_keys and isinstance(value, dict) else ()
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item, with_keys=with_keys, depth=depth - 1)
-
-
-def qualifiers_by_id(arguments: Any) -> dict[str, Qualifiers]:
-    """For each id in an item of a list of the arguments, the item's other text fields."""
-    found: dict[str, Qualifiers] = {}
-    for value in arguments.values() if isinstance(arguments, dict) else ():
-        for item in value if isinstance(value, list) else ():
-            if isinstance(item, dict) and (own := _id_field(item)):
-                others = ((name, text) for name, text in item.items() if name != own and isinstance(text, str))
-                id = scalar_text(item[own])
-                found[id] = tuple(dict.fromkeys((*found.get(id, ()), *others)))[:MAX_QUALIFIERS]
-    return found
-
-
-def scalar_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
-
-
 def _supplies(source: _Source, text: str) -> bool:
     return text in source.text and _has_whole(source.text, text) and not _is_echo(source, text)
 
@@ -265,40 +203,4 @@ def _has_whole(text: str, part: str) -> bool:
 def _is_echo(source: _Source, text: str) -> bool:
     """An error such as "X not found" repeats what the agent sent, and so does not supply it."""
     has_failed = source.step is not None and source.step.error is not None
-    return has_failed and any(text == scalar_text(value).strip().casefold() for value in source.arguments)
-
-
-def _with_descriptions(known: _Descriptions, source: _Source, id: str) -> _Descriptions:
-    found = list(_describing(source.value, id, MAX_DEPTH, in_record=False))
-    is_lookup = list(map(scalar_text, source.arguments)) == [id] and isinstance(source.value, dict)
-    if is_lookup and all(role != "own" for role, _ in found):
-        found.append(("own", source.value))
-    for role, fields in found:
-        if role == "own":
-            known = known._replace(own=(known.own or {}) | fields)
-        elif role == "nested":
-            known = known._replace(nested=(known.nested or {}) | fields)
-        else:
-            known = known._replace(mention=fields)
-    return known
-
-
-def _id_field(value: dict[str, Any]) -> str | None:
-    return "id" if "id" in value else next(filter(_is_id_field, value), None)
-
-
-def _describing(value: Any, id: str, depth: int, *, in_record: bool) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The objects inside a value that have the id, each with the field of `_Descriptions` that it belongs to."""
-    if isinstance(value, dict):
-        own = _id_field(value)
-        fields = [name for name, item in value.items() if type(item) in (str, int) and str(item) == id]
-        if own in fields:
-            yield "nested" if in_record and own != "id" else "own", value
-        elif isinstance(value.get(id), dict):
-            yield "own", value[id]
-        elif fields:
-            yield "mention", value
-        in_record = in_record or own is not None
-    for item in (value.values() if isinstance(value, dict) else value) if isinstance(value, dict | list) else ():
-        if depth and isinstance(item, dict | list):
-            yield from _describing(item, id, depth - 1, in_record=in_record)
+    return has_failed and any(text == value.strip().casefold() for value in source.arguments)

@@ -43,7 +43,7 @@ def backtest(
     def scratch_book() -> "Lessonbook":
         return open_book(":memory:", create=True, embedder=embedder, redact=redact)
 
-    if (lesson and check) or (tool and not check):
+    if (lesson and check) or (tool and not check) or check == "":
         raise UsageError("Give either --lesson, or --check with its --tool.")
     point = LearningPoint(lesson="A check.", check=compile_check(check).source, tools=tool or []) if check else None
     if lesson:
@@ -53,6 +53,7 @@ def backtest(
         imported = import_files(book, files, at, fields) if files else ImportResult()
         if point:
             found = book.backtest(point, scope=at.scope)
+            found = found if lesson else found.model_copy(update={"needed": 0, "reached": 0})  # It has no topic.
             _print(found, lesson_backtest_view(point, found), at)
         else:
             with progress_bar("Replaying"):

@@ -42,7 +42,8 @@ def lesson_backtest_view(point: LearningPoint, found: Backtest) -> Iterator[Rend
             _row("Working calls warned of", found.bothered, found.working_calls, _see(found.bothered_in)),
             _row("Warned runs that failed", found.warned_runs_failed, decided),
         ]
-    rows.append(_row("Runs given it that needed it", found.reached, found.needed))
+    if found.needed or not rows:
+        rows.append(_row("Runs given it that needed it", found.reached, found.needed))
     errors = [f"The check hit an error on {counted(found.errors, 'call')}, and did not fire: {found.first_error}."]
     unused = ["No run calls any of its tools."] * (not found.failed_calls and not found.working_calls)
     yield section("It would have done", table(rows, right=[1]), *errors * bool(found.errors), *unused)

@@ -42,3 +42,7 @@ def lifts_guard(advice: str) -> bool:
 def is_refusal_by_guard(error: str) -> bool:
     """Whatever gets a call past such an error lifts the guard, however harmless its name is."""
     return bool(_REFUSES.search(error))
+
+
+def signs_in(named: str) -> bool:
+    return bool(re.search(r"(?i)(?:log|sign)[\W_]?[io]n|authenticat|登录", named))

@@ -7,6 +7,8 @@ from typing import Any
 
 from lessonbook.records import Experience, Step, as_text
 from lessonbook.text.names import CHINESE_NAME, ROLE_IN_CHINESE, USER_NAME
+from lessonbook.text.tool_errors import message_in
+from lessonbook.text.values import decoded
 
 BLANK = "…"
 CRASH = "(the run)"
@@ -35,9 +37,14 @@ _HAS_SUBCOMMANDS = re.compile(
 _SEARCHES = frozenset({"grep", "egrep", "fgrep", "rg", "ag", "pgrep", "which", "diff", "cmp", "test"})
 
 _PREFIX = re.compile(
-    r"^(?:</?\w+>|\W)*(?:(?:error|exception|fatal|错误|异常)(?: executing [\w ]{1,30})?\s*[:：]\s*)*", re.I
+    r"^(?:</?\w+>|\W)*(?:(?:error|exception|fatal|fehler|erreur|错误|异常)(?: executing [\w ]{1,30})?\s*[:：]\s*)*",
+    re.I,
 )
 _EXIT = re.compile(r"(?:process |command )?(?:exit(?:ed)?|failed)(?: with)?(?: exit)? (?:code|status):? -?\d+\.?", re.I)
+_TRACEBACK = re.compile(r"Traceback(?: \(most recent call last\)|:)")
+_INVALID_FIELD = re.compile(r"validation errors? for \S+\n(\S{1,80})\n +(.{1,400}?) \[type=")
+"""How pydantic, and so most Python tool servers, reports a bad argument."""
+_LISTED_DETAILS = re.compile(r"(\. [^.:]{1,60}: )[\w-]+(?:, [\w-]+)*\.?$")
 _SHELL_PLACE = re.compile(r"^(?:.*: -c|\S*sh): line \d+: ")
 _TELLING = re.compile(r"error|exception|fail|fatal|denied|invalid|not found|no such|cannot|错误|失败", re.I)
 _STATUS = re.compile(r"(?:^|\b(?:http|status|code|error)[\s:]*)[45]\d\d\b(?![.,]\d)", re.I)
@@ -93,14 +100,29 @@ def _kind(tool: str) -> tuple[bool, bool]:
 
 def headline(error: str) -> str:
     """The one line of an error that says what went wrong."""
-    if "Traceback (most recent call last)" in error[:2000]:
-        lines = [line for line in error[-2000:].splitlines()[::-1] if line[:1].strip()]
+    if invalid := _INVALID_FIELD.search(error[:2000]):
+        return f"{invalid[1]}: {invalid[2]}"
+    if _TRACEBACK.search(error[:2000]):
+        lines = [line for line in _joined(error[-2000:].splitlines())[::-1] if line[:1].strip()]
+        lines = [line for line in lines if _TELLING.search(line)][:1] or lines
     else:
-        lines = error[:4000].splitlines()
+        lines = _joined(error[:4000].splitlines())
     lines = [text for line in lines if (text := _PREFIX.sub(_keep_quote, line[:400].strip()))]
     lines = [line for line in lines if not _EXIT.fullmatch(line)]
     line = next((line for line in lines if _TELLING.search(line)), lines[0] if lines else "")
     return " ".join(_SHELL_PLACE.sub("", line).removesuffix("</tool_use_error>").split())
+
+
+def _joined(lines: list[str]) -> list[str]:
+    """A line that ends in a colon announces the next, which may be the JSON body of a response."""
+    joined: list[str] = []
+    for line in lines:
+        if joined and joined[-1].rstrip().endswith(":") and line[:1].strip() and not _TRACEBACK.search(joined[-1]):
+            body = message_in(decoded(line)) if line.startswith("{") else line
+            joined[-1] = f"{joined[-1].rstrip()} {body}"
+        else:
+            joined.append(line)
+    return joined
 
 
 def _keep_quote(prefix: re.Match[str]) -> str:
@@ -117,7 +139,7 @@ def signature(step: Step, constants: frozenset[str] = frozenset()) -> str:
     rule, _, last = text.rpartition(": ")
     if " " in rule and last.isidentifier() and last not in constants and last in as_text(step.arguments)[:4000]:
         text = f"{rule}: {BLANK}"
-    return _blank(text, constants)
+    return _blank(_LISTED_DETAILS.sub(rf"\1{BLANK}", text), constants)
 
 
 def variable_parts(step: Step) -> set[str]:

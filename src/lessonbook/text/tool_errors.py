@@ -1,14 +1,12 @@
 """Detects from its content whether a tool result is an error, and extracts the message."""
 
-import ast
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-import orjson
-
 from lessonbook.records import as_text
+from lessonbook.text.values import parsed
 
 _MAX_JSON = 65_536
 """A longer JSON string is data: parsing it would cost time, and errors are short."""
@@ -17,7 +15,8 @@ _EDGE_CHARS = 400
 
 _PREFIX = re.compile(
     r"""\s*(?:[❌⛔]\s*)?(?:
-        (?i:(?:tool\ |execution\ )?(?:error|exception|fatal|failed|failure))
+        (?i:(?:tool\ |execution\ )?(?:error|exception|fatal|failed|failure)
+            |fehler|erreur|errore|erro|fout|błąd|ошибка|エラー|오류)
             (?:\ ?[:：!](?!\s*(?i:0|none|null|false)\s*(?:[,;\n]|\Z))|\ -\ |\s*\Z|\ ?[(\[]\w+[)\]]:)
       | (?:Error|ERROR)\ (?:\d{3,}\b|code:|occurred|while\b|when\b|from\ [\w ]{1,30}:|in\ [^\s:]{1,60}:
             |(?!handling|logging|reporting|tracking|monitoring)[a-z]+ing\b)
@@ -95,7 +94,7 @@ def _in_text(text: str, depth: int) -> str | None:
     if head.startswith(("{", '"')):
         key = _PYTHON_KEY if head.startswith("{'") else _JSON_KEY
         may_be_error = len(text) <= _MAX_JSON and (head[0] == '"' or key.search(text.lower()))
-        if may_be_error and (value := _decoded(text.strip())) is not None:
+        if may_be_error and (value := parsed(text.strip())) is not None:
             return _error(value, depth)
         if text.endswith("}"):
             return None
@@ -106,14 +105,6 @@ def _in_text(text: str, depth: int) -> str | None:
     if _PREFIX.match(head) or _STATUS_LINE.match(head) or text.endswith(_RETRY):
         return text.strip().removeprefix("<tool_use_error>").removesuffix("</tool_use_error>")
     return None
-
-
-def _decoded(text: str) -> object:
-    """The value that was written as JSON, or as Python prints a dict."""
-    try:
-        return ast.literal_eval(text) if text.startswith("{'") else orjson.loads(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return None
 
 
 def _normalized_keys(result: Mapping[Any, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lessonbook.checks import compile_check
 from lessonbook.checks.backtest import backtest
-from lessonbook.errors import LessonbookError
+from lessonbook.errors import LessonbookError, UsageError
 from lessonbook.faults import FaultLog
 from lessonbook.lessons import moderation
 from lessonbook.lessons.assignment import Assigner, Assignment
@@ -185,7 +185,7 @@ class LocalBackend:
         """Stores a lesson. One that was learned from runs, and is not pinned, still needs `MIN_GROUPS` groups."""
         own = pinned or point.origin == "person"
         fields = redacted(point, self.redactor) | {"status": "pinned" if pinned else "pending", "approved": own}
-        draft = LearningPoint.model_validate(fields | {"check": _valid_check(fields["check"])})
+        draft = LearningPoint.model_validate(fields | {"check": self._valid_check(point.check)})
         support = [run for id in draft.evidence if (run := self.store.runs.find(scope, id))]
         stored = self.curator.offer(scope, draft, support, trusted=own, by=by)
         return self.trials.annotate(scope, [stored])[0] if stored else draft
@@ -204,14 +204,20 @@ class LocalBackend:
 
     def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
         clean = redacted(fields, self.redactor)
-        clean |= {"check": _valid_check(clean["check"])} if "check" in clean else {}
+        clean |= {"check": self._valid_check(fields["check"])} if "check" in clean else {}
         return moderation.edit(self.store, self.curator, scope, id, clean, by)
 
     def backtest(self, scope: str, point: LearningPoint) -> Backtest:
         clean = LearningPoint.model_validate(redacted(point, self.redactor))
-        clean = clean.model_copy(update={"check": _valid_check(clean.check)})
+        clean = clean.model_copy(update={"check": self._valid_check(point.check)})
         runs = (stored.run for stored in self.store.runs.changed_since(scope, 0))
         return backtest(clean, runs, partial(self.retriever.count_fitting, scope, clean))
+
+    def _valid_check(self, check: str) -> str:
+        """Raises `UsageError` for a bad check. A blank one is none."""
+        if "[redacted" in redacted(check, self.redactor):
+            raise UsageError("The check holds what looks like a secret, and a book stores none.")
+        return compile_check(check).source if check.strip() else ""
 
     def roll_back(self, scope: str, to: datetime, by: str) -> list[LearningPoint]:
         return moderation.roll_back(self.store, scope, to, by)
@@ -266,8 +272,3 @@ def _llm_client(settings: Settings, store: Store) -> "Client | None":
 
     cap = DEFAULT_DAILY_TOKENS if settings.daily_tokens is None else settings.daily_tokens
     return Client(settings.llm, store, daily_tokens=cap, base_url=settings.llm_url, context_tokens=settings.llm_context)
-
-
-def _valid_check(check: str) -> str:
-    """Raises `UsageError` for a bad check. A blank one is none."""
-    return compile_check(check).source if check.strip() else ""

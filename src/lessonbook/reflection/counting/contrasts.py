@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
-from lessonbook.checks import compile_check
 from lessonbook.lessons.anonymize import count_people
 from lessonbook.records import MIN_GROUPS
 from lessonbook.reflection.counting import miner
@@ -68,8 +67,8 @@ class _Split(NamedTuple):
 
     @classmethod
     def of(cls, calls: list[PastCall], check: str) -> "_Split":
-        verdicts = {call: call.planned.evaluate(compile_check(check)) for call in calls}
-        return cls(*({call for call in calls if verdicts[call] in wanted} for wanted in ([True], [True, False])))
+        known = {call for call in calls if call.verdict(check) is not None}
+        return cls({call for call in known if call.fires(check)}, known)
 
     def both(self, other: "_Split") -> "_Split":
         return _Split(self.fired & other.fired, self.known & other.known)

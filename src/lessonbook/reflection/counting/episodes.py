@@ -102,10 +102,14 @@ class Episode:
         return {named: index < last_failure for named, index in first_calls.items()}
 
     @cached_property
+    def cleared(self) -> int | None:
+        """The first retry that got past the failure, if only to meet another."""
+        return next((index for index in self.retries if self.digest.steps[index][1] != self.key), None)
+
+    @cached_property
     def helpers(self) -> dict[str, Step]:
         """The calls made just before the first retry that got past the failure."""
-        cleared = next((index for index in self.retries if self.digest.steps[index][1] != self.key), None)
-        if cleared is None:
+        if (cleared := self.cleared) is None:
             return {}
         since = max(index for index in (self.start, *self._relapses) if index < cleared)
         return {named: self.run.steps[index] for named, index in self._worked(since, cleared)}

@@ -13,7 +13,7 @@ from lessonbook.reflection.counting.remedies import LAST_RESORTS, MENDS, stated_
 from lessonbook.reflection.counting.remedies.base import Remedy
 from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.text.actions import is_read_only
-from lessonbook.text.guards import is_refusal_by_guard
+from lessonbook.text.guards import is_refusal_by_guard, signs_in
 
 RISK = 0.01
 """The chance of accepting any false remedy among those that runs seem to show for one failure."""
@@ -77,7 +77,8 @@ def _examine(sample: FailureSample, incumbents: Collection[str]) -> Examination:
     remedies, also_works = _best(shown, mined, sample), _same_calls_work(sample)
     if (rule := find_rule(sample)) and (remedies or not also_works):
         is_about_the_call = any(len(one.caught) == len(sample.failed) for one in candidates)
-        if all(remedy.yields_to_rule for remedy in remedies) and not (remedies and rule.orders_other_action):
+        says_it_all = all(one.yields_to_rule and all(part in rule.text for part in one.constants) for one in remedies)
+        if says_it_all and not (remedies and rule.orders_other_action):
             check = next((remedy.check for remedy in mined if remedy.yields_to_rule), "")
             remedies = [stated_rule.remedy(sample, rule, check, is_about_the_call=is_about_the_call)]
         elif not rule.orders_other_action:
@@ -100,15 +101,23 @@ def _best(mends: list[Remedy], mined: list[Remedy], sample: FailureSample) -> li
     firsts = [remedy for remedy in firsts if remedy.rank == top][:2]
     if firsts and firsts[0].check:
         return firsts
-    if others and others[0].prevents:
+    # A word that the retries added or dropped tells less than the form that working calls have.
+    if others and others[0].prevents and not (others[0].yields_to_rule and mined and mined[0].constants):
         checks = [others[0].check, *(one.check for one in mined if sample.is_precise(one.check))]
         return [replace(others[0], check=next(filter(None, checks), ""))]
     return mined or firsts or others[:1]
 
 
 def _gets_past(remedy: Remedy) -> bool:
-    """Whether it changes the call, or the world, until a refused call goes through. Looking something up does not."""
-    return not is_read_only(remedy.first) if remedy.first else remedy.category in ("arguments", "retry", "order")
+    """Whether it changes the call, or the world, until a refused call goes through.
+
+    Looking something up does not, and signing in meets the guard.
+    """
+    if remedy.first:
+        return not is_read_only(remedy.first) and not signs_in(remedy.first)
+    return remedy.category in ("arguments", "retry", "order") and not (
+        remedy.category == "order" and signs_in(remedy.check)
+    )
 
 
 def _with_rule(sample: FailureSample, remedy: Remedy, rule: str) -> Remedy:

@@ -3,13 +3,13 @@
 import re
 
 from lessonbook.checks import PlannedCall, compile_check, replay
-from lessonbook.checks.state import leaves
 from lessonbook.lessons.anonymize import StandIns, Vocabulary, significant_digits
 from lessonbook.records import MIN_GROUPS, Example, Experience, Step, as_text
 from lessonbook.reflection.counting.episodes import Episode, is_idle
 from lessonbook.reflection.counting.remedies.base import Remedy
 from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.text.injection import looks_like_injection
+from lessonbook.text.values import leaves
 
 MAX_RESULT_CHARS = 200
 MAX_EXAMPLE_CHARS = 900

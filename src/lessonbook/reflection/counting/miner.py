@@ -12,7 +12,6 @@ from itertools import islice
 from math import prod
 
 from lessonbook.checks import compile_check
-from lessonbook.checks.state import leaves, scalar_text
 from lessonbook.errors import UsageError
 from lessonbook.lessons.anonymize import count_people, significant_digits
 from lessonbook.records import MIN_GROUPS
@@ -22,6 +21,7 @@ from lessonbook.reflection.counting.samples import CallSample, FailureSample, Pa
 from lessonbook.stats import Rate, fisher
 from lessonbook.text.plurals import counted
 from lessonbook.text.signatures import label, variable_parts
+from lessonbook.text.values import leaves, scalar_text
 from lessonbook.text.words import words
 
 MAX_CANDIDATES = 600
@@ -94,8 +94,7 @@ def separating(sample: FailureSample, incumbents: Collection[str]) -> list[Candi
         if not (pointer := _pointer(sample, condition, caught)) and condition.needs_pointer:
             continue
         tried[kind, pointer] += 1
-        check = compile_check(condition.check)
-        if condition.is_exact and any(call.planned.evaluate(check) is False for call in sample.failed):
+        if condition.is_exact and any(call.verdict(condition.check) is False for call in sample.failed):
             continue
         bothered = sample.false_alarms(condition.check, len(caught))
         if bothered is not None and not (condition.quotes_values and _is_about_few_people(caught)):
@@ -107,8 +106,9 @@ def separating(sample: FailureSample, incumbents: Collection[str]) -> list[Candi
 
 def confirmed(sample: FailureSample, candidates: list[Candidate]) -> Iterator[Candidate]:
     """The best condition that holds up, and a second if it explains groups that the first does not."""
-    failing, working = {call.group for call in sample.failed}, {call.group for call in sample.working}
-    sound, left = [one for one in candidates if _is_significant(one, failing, working)], failing | working
+    candidates = [one for one in candidates if not _is_another_failures(one, sample)]
+    sound = [one for one in candidates if _is_significant(one, sample)]
+    left = {call.group for call in (*sample.failed, *sample.working)} if sound else set()
     for _ in range(MAX_CONDITIONS):
         best = max((one for one in sound if len(one.groups & left) > 1), key=lambda one: one.merit(left), default=None)
         if best is None or not (len(best.mended) >= MIN_GROUPS or _holds_on_other_groups(best, candidates, left)):
@@ -133,6 +133,7 @@ def as_remedy(sample: FailureSample, candidate: Candidate) -> Remedy:
         ),
         check=condition.check,
         swap=condition.swap,
+        constants=condition.constants,
         yields_to_rule=condition.is_about_form,
     )
 
@@ -182,16 +183,27 @@ def _mended(sample: FailureSample, caught: list[PastCall]) -> set[str]:
     return {one.digest.group for one in sample.episodes if id(one.failed) in steps and one.is_mended}
 
 
-def _is_significant(one: Candidate, failing: set[str], working: set[str]) -> bool:
-    if len(one.groups) < MIN_COVERAGE[one.pointer] * len(failing):
+def _is_significant(one: Candidate, sample: FailureSample) -> bool:
+    """Only the calls for which the condition can be told count, so a run that skipped the lookup refutes nothing."""
+    failing, working = (_groups_known(calls, one.condition.check) for calls in (sample.failed, sample.working))
+    if len(one.groups) < MIN_COVERAGE[one.pointer] * max(len(failing), len(sample.by_group) / 2):
         return False
     is_flawless = one.groups == failing and not one.bothered and len(working) >= MIN_GROUPS
-    if is_flawless and one.mended == failing and (one.pointer or len(failing) > MIN_GROUPS):
+    if is_flawless and len(one.mended) == len(sample.by_group) and (one.pointer or len(failing) > MIN_GROUPS):
         return True
     chance = fisher(Rate(len(one.groups), len(failing)), Rate(len({c.group for c in one.bothered}), len(working)))
     if not one.bothered and len(working) >= MIN_GROUPS:
         chance = min(chance, _chance_of_same_numbers(one))
     return chance * one.rivals <= (FLAWLESS_RISK if is_flawless else RISK)[one.pointer]
+
+
+def _groups_known(calls: list[PastCall], check: str) -> set[str]:
+    return {call.group for call in calls if call.verdict(check) is not None}
+
+
+def _is_another_failures(one: Candidate, sample: FailureSample) -> bool:
+    """Whether retries got past this error while the condition still held, and were stopped by the next."""
+    return len({call.group for call in sample.past_the_error if call.fires(one.condition.check)}) > len(one.groups) / 4
 
 
 def _chance_of_same_numbers(one: Candidate) -> float:

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from lessonbook.checks.state import decoded, leaves
 from lessonbook.records import Step, as_text
 from lessonbook.reflection.counting.episodes import Episode
 from lessonbook.reflection.counting.samples import FailureSample
@@ -15,6 +14,7 @@ from lessonbook.text.clipping import GAP, clip, on_one_line
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.sentences import first_sentence, split_sentences
 from lessonbook.text.signatures import headline, signature, variable_parts
+from lessonbook.text.values import decoded, leaves
 from lessonbook.text.words import words
 
 MAX_QUOTE_CHARS = 120
@@ -40,7 +40,12 @@ _MODAL = re.compile(
     r"|必须|不能|不得|只能|只支持|仅支持|应[该为是]|需要|最[多少]|可选值|请使用",
     re.I,
 )
-_REFUSAL = re.compile(rf"(?:\b(?:this|that|your) \w+|{GAP}) can(?:not|'t| not) be \w+(?: \w+)?\W*$", re.I)
+_REFUSAL = re.compile(
+    rf"^{GAP}|(?:\b(?:this|that|your) \w+|{GAP}) can(?:not|'t| not) be "
+    r"(?!.*\b(?:because|since|while|when|if|unless|after|before|once|without)\b)",
+    re.I,
+)
+"""About one thing, with no condition that would tell the next."""
 _OTHER_ACTION = re.compile(
     r"(?<!be )\b(?:before|after|until|first|then)\b|\b(?:call|run|execute|invoke|visit|contact|ask|tell|send|sudo)\b"
     r"|://|先|之前|调用|执行|联系",

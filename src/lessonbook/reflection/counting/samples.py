@@ -33,7 +33,7 @@ class PastCall:
     group: str
     step: Step
     planned: PlannedCall
-    _verdicts: dict[str, bool] = field(default_factory=dict)
+    _verdicts: dict[str, bool | None] = field(default_factory=dict)
     found: dict[object, Any] = field(default_factory=dict)
     """What `once_per_call` keeps."""
 
@@ -41,10 +41,15 @@ class PastCall:
     def state(self) -> RunState:
         return self.planned.state
 
-    def fires(self, check: str) -> bool:
+    def verdict(self, check: str) -> bool | None:
+        """None if the check hits an error, as when the run has not looked up its record."""
         if check not in self._verdicts:
-            self._verdicts[check] = self.planned.fires(compile_check(check))
+            found = self.planned.evaluate(compile_check(check))
+            self._verdicts[check] = found if isinstance(found, bool) else None
         return self._verdicts[check]
+
+    def fires(self, check: str) -> bool:
+        return self.verdict(check) is True
 
 
 def once_per_call(find: Callable[[PastCall], Iterable[Item]]) -> Callable[[PastCall], list[Item]]:
@@ -186,6 +191,15 @@ class FailureSample(CallSample):
             digest = self.history.digest(stored)
             worked = [at for at, (named, key) in enumerate(digest.steps) if key is None and named in self.actions]
             calls += past_calls(stored, digest.group, worked[-per_run:])
+        return calls
+
+    @cached_property
+    def past_the_error(self) -> list[PastCall]:
+        """The first retries that met another error in place of this one."""
+        calls: list[PastCall] = []
+        for episode in self.by_group:
+            if (index := episode.cleared) is not None and episode.run.steps[index].error is not None:
+                calls += past_calls(episode.stored, episode.digest.group, [index])
         return calls
 
     def is_precise(self, check: str) -> bool:

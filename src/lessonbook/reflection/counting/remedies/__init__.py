@@ -23,6 +23,7 @@ CONDITIONS = (
     value_form.conditions,
     unknown_value.conditions,
     number_limit.conditions,
+    number_limit.largest_that_works,
     call_first.conditions,
     value_form.refused_values,
 )

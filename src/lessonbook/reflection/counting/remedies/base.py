@@ -48,6 +48,8 @@ class Condition:
     """Whether it looks only at the call itself, so that a rule in the error says the same in the tool's words."""
     sentence: str = ""
     """A whole sentence to use in place of `advice`."""
+    constants: tuple[str, ...] = ()
+    """What it tells of the form. A rule in the error that lacks these does not say the same."""
     swap: Swap | None = None
 
 
@@ -75,6 +77,8 @@ class Remedy:
     needs_approval: bool = False
     yields_to_rule: bool = False
     """Whether a rule that the error states about the same arguments is the better advice."""
+    constants: tuple[str, ...] = ()
+    """It yields only to a rule that has these."""
     first: str = ""
     """The action that must come before, which a worked example has to show."""
     swap: Swap | None = None

@@ -3,19 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from lessonbook.records import MIN_GROUPS
+from lessonbook.records import MIN_GROUPS, as_text
 from lessonbook.reflection.counting.arguments import Slot, fields, literal, recurring, slots
 from lessonbook.reflection.counting.episodes import Episode, is_idle, share_a_value
+from lessonbook.reflection.counting.quoting import short_quote
 from lessonbook.reflection.counting.remedies.base import MAJORITY, Condition, Fix, Remedy
 from lessonbook.reflection.counting.samples import CallSample, FailureSample, PastCall, one_per_group
 from lessonbook.stats import Rate, fisher
 from lessonbook.text.actions import is_read_only
 from lessonbook.text.plurals import counted
 from lessonbook.text.signatures import label
+from lessonbook.text.values import decoded, leaves
 from lessonbook.text.words import words
 
 COMMON = 0.15
 """The share of first tries that must fail without the earlier call, unless it lets the very same call work."""
+NEARLY_ALWAYS = 0.75
 
 
 def remedies(sample: FailureSample) -> Iterator[Remedy]:
@@ -42,7 +45,7 @@ def conditions(sample: CallSample) -> Iterator[Condition]:
         yield Condition(
             _check(first, slot),
             advice="",
-            sentence=_sentence(sample, first, first, same),
+            sentence=_sentence(sample, first, first, _details(sample, same, [])),
             finding=f"{first} has not been called{f' with the same {slot.name}' if slot else ''}",
             names=(first,),
             category="order",
@@ -70,10 +73,14 @@ def _remedy(sample: FailureSample, first: str, tried: list[Episode]) -> Remedy:
     unlocks &= len(tried) == sum(episode.worked_unchanged for episode in mended) >= MIN_GROUPS
     spelled = _spelling(sample, first, mended)
     is_sound = holds and is_the_cause and (without.share >= COMMON or unlocks)
+    # A call that changes something, such as a payment, is advised in advance only if it is nearly always needed.
+    is_in_advance = bool(check) or is_read_only(first) or without.share >= NEARLY_ALWAYS
+    details = _details(sample, same, _switches(mended, first))
     return Remedy(
         identity=f"first\n{' '.join(sample.actions)}\n{first}",
         category="order",
-        sentence=_sentence(sample, first, spelled, same),
+        sentence=(_sentence if is_in_advance else _sentence_after_failure)(sample, first, spelled, details),
+        quotes_error=not is_in_advance,
         episodes=mended if is_sound and spelled and len(mended) >= sample.min_groups else [],
         grounds=f"It happens in {without} {'calls' if check else 'tasks'} without an earlier {label(first)}"
         + (f", and in {with_it} with one" if with_it.of else "")
@@ -88,7 +95,7 @@ def _remedy(sample: FailureSample, first: str, tried: list[Episode]) -> Remedy:
         is_flawless=not afterwards.hits and (without.share > 0.999 or unlocks),
         is_sure=bool(check),
         first=first,
-        rank=(len(mended), bool(check), is_named + bool(same)),
+        rank=(len(mended), bool(check), is_named + bool(same), _supplies_retry(first, mended), not is_read_only(first)),
     )
 
 
@@ -96,19 +103,43 @@ def _check(first: str, slot: Slot | None) -> str:
     return f"!called({literal(first)}{f', {slot.cel}' if slot else ''})"
 
 
-def _sentence(sample: CallSample, first: str, spelled: str, same: list[str]) -> str:
+def _sentence(sample: CallSample, first: str, spelled: str, details: str) -> str:
     tool, _, command = sample.actions[0].partition(":")
     if command and first.startswith(f"{tool}:"):
         return sample.say(
             f"With the {tool} tool, run {spelled} before the first {command}",
             f"使用 {tool} 工具时，在第一次执行 {command} 之前先执行 {spelled}",
         )
-    name = sample.name_of(first)
-    if same:
-        name = sample.say(f"{name} with the same {' and '.join(same)}", f"{name}（使用相同的 {'、'.join(same)}）")
+    name = sample.name_of(first) + details
     return sample.say(
         f"Call {name} before the first {sample.name} call", f"第一次调用 {sample.name} 之前，先调用 {name}"
     )
+
+
+def _sentence_after_failure(sample: FailureSample, first: str, spelled: str, details: str) -> str:
+    is_command = first.startswith(f"{sample.tools[0]}:")
+    name, quote = (spelled if is_command else sample.name_of(first)) + details, short_quote(sample)
+    return sample.say(
+        f"If {sample.name} fails{quote and f' with {sample.quoted(quote)}'}, call {name} and try again",
+        f"如果调用 {sample.name} 失败{quote and f'并报错“{quote}”'}，先调用 {name}，再重试",
+    )
+
+
+def _details(sample: CallSample, same: list[str], switches: list[str]) -> str:
+    english = [f"the same {' and '.join(same)}"] * bool(same) + switches
+    chinese = [f"使用相同的 {'、'.join(same)}"] * bool(same) + switches
+    return sample.say(f" with {' and '.join(english)}", f"（{'，'.join(chinese)}）") if english else ""
+
+
+def _switches(mended: list[Episode], first: str) -> list[str]:
+    """The flags that the earlier call had in every run, such as on=false. Without them it might do the opposite."""
+    flags = Counter(
+        f"{path[0]}={literal(value)}"
+        for episode in mended
+        for path, value in fields(decoded(episode.helpers[first].arguments), 1)
+        if isinstance(value, bool)
+    )
+    return sorted(flag for flag, count in flags.items() if count == len(mended))
 
 
 def _spelling(sample: FailureSample, first: str, mended: list[Episode]) -> str:
@@ -180,6 +211,18 @@ def _is_named(first: str, sample: FailureSample) -> bool:
     """Whether the error has a word of the call's name, as "not loaded" has of load_order."""
     own = set(words(" ".join(sample.actions)))
     return any(word[:5] in sample.signature.casefold() for word in words(first) if len(word) > 2 and word not in own)
+
+
+def _supplies_retry(first: str, mended: list[Episode]) -> bool:
+    """Whether the retries have a new value from the call's result, as they have the token of a log-in."""
+
+    def supplies(episode: Episode) -> bool:
+        old, new = (
+            set(map(as_text, leaves(decoded(step.arguments)))) for step in (episode.failed, episode.fix) if step
+        )
+        return any(len(value) > 3 and value in as_text(episode.helpers[first].result) for value in new - old)
+
+    return 2 * sum(supplies(episode) for episode in mended if episode.fix) > len(mended)
 
 
 def _told_nothing(first: str, episodes: list[Episode]) -> bool:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lessonbook.checks.state import decoded
 from lessonbook.lessons.anonymize import is_personal
 from lessonbook.records import MIN_GROUPS, Experience, Step, as_text
 from lessonbook.reflection.counting.arguments import fields, literal, select
@@ -15,6 +14,7 @@ from lessonbook.reflection.counting.samples import FailureSample, one_per_group
 from lessonbook.stats import Rate, fisher
 from lessonbook.text.plurals import counted
 from lessonbook.text.signatures import label
+from lessonbook.text.values import decoded
 
 MAX_VALUE_CHARS = 40
 _FACTORS = (100, 1000, 60, 3600, 1024, 0.01, 0.001, 1 / 60)

@@ -47,10 +47,29 @@ def conditions(sample: CallSample) -> Iterator[Condition]:
             names=(*given.names, *limit.names),
             shown_by=limit.cel,
             quotes_values=not limit.names,
-            needs_pointer=True,
+            needs_pointer=not limit.cel.startswith("record(") or given.cel.startswith(("sum(", "size(")),
             is_exact=relation == "!=",
             is_about_form=not limit.names,
         )
+
+
+def largest_that_works(sample: CallSample) -> Iterator[Condition]:
+    """A limit that no error states, but that the calls of several groups go right up to."""
+    using: dict[Slot, dict[float, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for call in sample.working:
+        for slot, value in slots(call):
+            if is_number(value):
+                using[slot][value].add(call.group)
+    for slot, groups in using.items():
+        if len(groups) > 1 and len(groups[limit := max(groups)]) >= 2 * MIN_GROUPS:
+            yield Condition(
+                slot.anywhere(f"{slot.cel} > {limit}"),
+                sample.say(f"keep {slot.name} at or below {limit}", f"{slot.name} 不要超过 {limit}"),
+                finding=f"{slot.name} is above {limit}",
+                names=(slot.name,),
+                quotes_values=True,
+                is_about_form=True,
+            )
 
 
 def _comparisons(call: PastCall) -> Iterator[tuple[_Amount, str, _Amount]]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lessonbook.checks.state import leaves
 from lessonbook.reflection.counting.arguments import Slot, records, recurring, slots, sources
 from lessonbook.reflection.counting.remedies.base import Condition
 from lessonbook.reflection.counting.samples import CallSample, PastCall
+from lessonbook.text.values import leaves
 
 
 def conditions(sample: CallSample) -> Iterator[Condition]:

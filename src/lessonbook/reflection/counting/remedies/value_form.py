@@ -96,11 +96,13 @@ def _allowed_values(sample: CallSample, slot: Slot, good: list[tuple[str, str]],
     else:
         return
     if not any(is_personal(slot.name, value) for value in allowed):
-        advice = f"set {slot.name} to {' or '.join(allowed)}", f"把 {slot.name} 设为 {' 或 '.join(allowed)}"
+        spelled = [literal(value) if " " in value else value for value in allowed]
+        advice = f"set {slot.name} to {' or '.join(spelled)}", f"把 {slot.name} 设为 {' 或 '.join(spelled)}"
         test = f"!({slot.cel} in {literal(allowed)})"
         refused = set(map(as_text, bad))
         swap = Swap(slot.name, *refused, *allowed) if len(refused) == len(allowed) == 1 else None
-        yield _condition(sample, slot, test, advice, f"is not {' or '.join(allowed)}", quotes_values=True, swap=swap)
+        more = {"quotes_values": True, "swap": swap, "constants": tuple(allowed)}
+        yield _condition(sample, slot, test, advice, f"is not {' or '.join(spelled)}", **more)
 
 
 def _list_with(error: str, used: set[str]) -> list[str]:
@@ -126,7 +128,8 @@ def _pattern(sample: CallSample, slot: Slot, good: list[str], bad: list[Any]) ->
                     f"{slot.name} 必须是{chinese}，且来自{source}，不要编造",
                 )
             test = f"!{slot.cel}.matches({literal(f'^{pattern}$')})"
-            yield _condition(sample, slot, test, advice, f"is not written {english}")
+            constants = (_DATES[pattern],) if pattern in _DATES else ()
+            yield _condition(sample, slot, test, advice, f"is not written {english}", constants=constants)
 
 
 def _form_of(codes: set[str]) -> tuple[str, str, str] | None:
