@@ -107,7 +107,10 @@ def test_an_error_that_repeats_a_value_does_not_supply_it():
 
 def test_a_call_has_failed_until_another_works():
     refused = failed("renew", "no", id="L1")
-    assert [verdict("failed()", {"id": "L1"}, *steps) for steps in ([refused], [refused, LOAN])] == [True, False]
+    assert [verdict("failed()", {"id": "L1"}, *steps) for steps in ([refused, ok("think")], [refused, LOAN])] == [
+        True,
+        False,
+    ]
 
 
 def test_a_replay_knows_only_what_the_user_had_said_by_then():

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from lessonbook.checks.descriptions import Descriptions, Reference
 from lessonbook.records import Experience, Step, as_text
+from lessonbook.text.actions import is_idle
 from lessonbook.text.signatures import action
 from lessonbook.text.values import decoded, decoded_result, leaves, scalar_text
 
@@ -81,7 +82,7 @@ class RunState:
         self._sources.append(source := _Source(step.result if step.error is None else step.error, step))
         if step.error is None:
             self._worked[step.tool] = source
-            self._failed_in_a_row = []
+            self._failed_in_a_row = self._failed_in_a_row if is_idle(step.tool) else []
         else:
             self._failed_in_a_row.append(step)
 
@@ -141,7 +142,7 @@ class RunState:
         return found
 
     def has_failed(self, tool: str, arguments: Any) -> bool:
-        """Whether this very call has failed, and no call has worked since."""
+        """Whether this very call has failed, and no call has worked since. One that only thinks does not count."""
         return any(step.tool == tool and decoded(step.arguments) == arguments for step in self._failed_in_a_row[::-1])
 
     def worked_tools(self) -> list[str]:

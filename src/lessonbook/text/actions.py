@@ -1,5 +1,6 @@
-"""Guesses from an action's name whether it only looks something up."""
+"""Guesses from an action's name whether it only looks something up, or does nothing at all."""
 
+import re
 from functools import lru_cache
 
 from lessonbook.records import Step
@@ -13,6 +14,13 @@ _READ_ONLY_VERBS = frozenset(
         查询 查看 获取 搜索 读取"""
     )
 )
+_IDLE = re.compile(r"(?i)(?:^|:)(?:think\w*|thought|sleep|pause|log|print|echo|note|reflect|reason|todo\w*)$")
+
+
+@lru_cache(maxsize=1024)
+def is_idle(named: str) -> bool:
+    """Whether an action, by its name, neither changes nor looks up anything."""
+    return bool(_IDLE.search(named))
 
 
 def changes_things(step: Step) -> bool:

@@ -11,14 +11,13 @@ from lessonbook.lessons.anonymize import count_people
 from lessonbook.records import MIN_GROUPS
 from lessonbook.reflection.counting import miner
 from lessonbook.reflection.counting.counts import Counts, RunDigest
-from lessonbook.reflection.counting.episodes import is_idle
 from lessonbook.reflection.counting.history import RunHistory
 from lessonbook.reflection.counting.remedies import OUTCOME_CONDITIONS
 from lessonbook.reflection.counting.remedies.base import Condition
 from lessonbook.reflection.counting.samples import CallSample, PastCall, past_calls
 from lessonbook.stats import Rate, fisher
 from lessonbook.store import StoredRun
-from lessonbook.text.actions import is_read_only
+from lessonbook.text.actions import is_idle, is_read_only
 from lessonbook.text.words import mostly_chinese
 
 MAX_ACTIONS = 8

@@ -1,25 +1,18 @@
 """What a run did about one of its failures."""
 
-import re
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 
 from lessonbook.records import Experience, Step, as_text
 from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.store import StoredRun
+from lessonbook.text.actions import is_idle
 from lessonbook.text.signatures import CRASH
 from lessonbook.text.words import words
 
 MAX_FOLLOWED_STEPS = 100
 """Steps after a failure that are looked at."""
-_IDLE = re.compile(r"(?i)(?:^|:)(?:think\w*|thought|sleep|pause|log|print|echo|note|reflect|reason|todo\w*)$")
-
-
-@lru_cache(maxsize=1024)
-def is_idle(named: str) -> bool:
-    """Whether an action, by its name, neither changes nor looks up anything."""
-    return bool(_IDLE.search(named))
 
 
 @dataclass

@@ -5,9 +5,10 @@ import re
 from lessonbook.checks import PlannedCall, compile_check, replay
 from lessonbook.lessons.anonymize import StandIns, Vocabulary, significant_digits
 from lessonbook.records import MIN_GROUPS, Example, Experience, Step, as_text
-from lessonbook.reflection.counting.episodes import Episode, is_idle
+from lessonbook.reflection.counting.episodes import Episode
 from lessonbook.reflection.counting.remedies.base import Remedy
 from lessonbook.reflection.counting.samples import FailureSample
+from lessonbook.text.actions import is_idle
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.values import leaves
 

@@ -194,7 +194,7 @@ class Analysis:
             found, outcomes = self.counts.runs[subject], self.counts.failure_rate(subject)
             text = f"The agent calls {label(subject.removeprefix(LOOP))} in a loop in "
             text += f"{Rate(found['runs'], self.totals['runs'])} runs: {counted(found['repeats'], 'call')} repeated an "
-            text += f"earlier one and got the same result, {found['repeats'] / self.totals['calls']:.0%} of all calls"
+            text += f"earlier one and got the same result, {found['repeats'] / self.totals['calls']:.1%} of all calls"
             text += f"; {outcomes.hits:,.0f} of those runs failed." if outcomes.of else "."
             importance, evidence = self._share(found["repeats"]), self._evidence(subject)
             insights.append(Insight(description=text, category="loop", importance=importance, evidence=evidence))

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from lessonbook.records import MIN_GROUPS, as_text
 from lessonbook.reflection.counting.arguments import Slot, fields, literal, recurring, slots
-from lessonbook.reflection.counting.episodes import Episode, is_idle, share_a_value
+from lessonbook.reflection.counting.episodes import Episode, share_a_value
 from lessonbook.reflection.counting.quoting import short_quote
 from lessonbook.reflection.counting.remedies.base import MAJORITY, Condition, Fix, Remedy
 from lessonbook.reflection.counting.samples import CallSample, FailureSample, PastCall, one_per_group
 from lessonbook.stats import Rate, fisher
-from lessonbook.text.actions import is_read_only
+from lessonbook.text.actions import is_idle, is_read_only
 from lessonbook.text.plurals import counted
 from lessonbook.text.signatures import label
 from lessonbook.text.values import decoded, leaves
@@ -82,7 +82,8 @@ def _remedy(sample: FailureSample, first: str, tried: list[Episode]) -> Remedy:
         sentence=(_sentence if is_in_advance else _sentence_after_failure)(sample, first, spelled, details),
         quotes_error=not is_in_advance,
         episodes=mended if is_sound and spelled and len(mended) >= sample.min_groups else [],
-        grounds=f"It happens in {without} {'calls' if check else 'tasks'} without an earlier {label(first)}"
+        grounds=f"It strikes {'' if check else 'before the call first works '}in {without} "
+        f"{'calls' if check else 'tasks'} without an earlier {label(first)}"
         + (f", and in {with_it} with one" if with_it.of else "")
         + f"; calling {label(first)} got past it in {len(mended)} of {counted(len(sample.by_group), 'task')} examined.",
         fix=Fix(

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from lessonbook.records import Step
-from lessonbook.reflection.counting.episodes import is_idle
 from lessonbook.reflection.counting.quoting import short_quote
 from lessonbook.reflection.counting.remedies.base import MAJORITY, Fix, Remedy
 from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.stats import Rate, fisher
+from lessonbook.text.actions import is_idle
 from lessonbook.text.plurals import counted
 from lessonbook.text.signatures import label
 

@@ -22,9 +22,9 @@ def remedies(sample: FailureSample) -> Iterator[Remedy]:
         identity=f"stop\n{' '.join(sample.tools)}",
         category="repetition",
         sentence=sample.say(
-            f"After a {tools} call fails, do not send it again unchanged: it fails in the same way. "
+            f"After a {tools} call fails, do not send it again unchanged until you have fixed the cause. "
             "Change its arguments, or take another approach",
-            f"调用 {tools} 失败后，不要原样重复调用：结果不会改变。请修改参数或换一种做法",
+            f"调用 {tools} 失败后，在排除原因之前不要原样重复调用。请修改参数或换一种做法",
         ),
         episodes=repeating,
         grounds=f"A failed call was repeated in {len(repeating)} of {counted(len(sample.by_group), 'task')} examined, "
