@@ -1,83 +1,102 @@
-"""The one agent that every method drives. A method chooses only its advice and its worked examples."""
+"""The one agent that every method drives: a loop of native tool calls on the `openai` client."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from openai import OpenAI
+
 from benchmarks.learning.environments.base import Environment, Task, ToolError
-from benchmarks.learning.model import Model
-from lessonbook.records import Example, Step, as_text
+from lessonbook import Run, Step
+from lessonbook.records import as_text
+from lessonbook.text.values import decoded
 
-MAX_STEPS = 3
+MAX_CALLS = 5
+Message = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Attempt:
     task: Task
-    steps: list[Step]
-    passed: bool
-    note: str | None
-    """The checker's remark on a failure that raised no error."""
+    steps: list[Step] = field(default_factory=list)
+    warnings: int = 0
+    """Calls that a check stopped. They are not among the steps."""
+    passed: bool = False
+
+    @property
+    def failed_calls(self) -> int:
+        return sum(step.error is not None for step in self.steps)
+
+    @property
+    def is_first_try(self) -> bool:
+        """A warning is a second try too, although no tool was called."""
+        return self.passed and not self.failed_calls and not self.warnings
 
 
 def attempt(
-    model: Model, environment: type[Environment], task: Task, advice: str = "", examples: Sequence[Example] = ()
+    client: OpenAI,
+    environment: type[Environment],
+    task: Task,
+    *,
+    earlier: Sequence[Message] = (),
+    advice: str = "",
+    run: Run | None = None,
 ) -> Attempt:
-    """Try a task once. The first error ends the attempt, as does any call that is not a preparation."""
-    messages = [{"role": "system", "content": _instructions(environment)}]
-    for example in examples:
-        messages += _turns(example.task, example.steps)[:-1]
-    world, steps = environment(), []
-    while len(steps) < MAX_STEPS:
-        steps.append(_act(model, world, messages + _turns(task.text, steps, advice)))
-        if steps[-1].error is not None:
-            return Attempt(task, steps, False, None)
-        if steps[-1].tool not in environment.preparing:
+    """The model sees each error and may go on, until a call has an effect or it has made `MAX_CALLS`."""
+    world, tried = environment(), Attempt(task)
+    question = {"role": "user", "content": f"{advice}\n\n{task.text}".strip()}
+    messages: list[Any] = [{"role": "system", "content": f"{environment.about} /no_think"}, *earlier, question]
+    for _ in range(MAX_CALLS):
+        reply = client.chat.completions.create(
+            model="model",
+            messages=messages,
+            tools=world.schemas(),
+            tool_choice="required",
+            parallel_tool_calls=False,
+            max_tokens=120,
+        )
+        if not (calls := reply.choices[0].message.tool_calls):
             break
-    passed = world.passed(task)
-    return Attempt(task, steps, passed, None if passed else task.kind.note or "The result is wrong.")
+        tool, arguments = calls[0].function.name, calls[0].function.arguments
+        if not isinstance(decoded(arguments), dict):
+            break  # The reply was cut off, and the server would refuse it as history.
+        if outcome := run.check(tool, arguments) if run else "":
+            tried.warnings += 1
+        else:
+            tried.steps.append(step := _execute(world, tool, arguments))
+            outcome = _outcome(step)
+            if run:
+                run.step(step.tool, step.arguments, step.result, step.error)
+        messages += _call_messages(calls[0].id, tool, arguments, outcome)
+        if world.effects:
+            break
+    tried.passed = world.passed(task)
+    return tried
 
 
-def action(step: Step) -> str:
-    return json.dumps({"tool": step.tool, "args": step.arguments})
+def as_turns(task: str, steps: Sequence[Step]) -> list[Message]:
+    """A past run as messages, laid out as the adapter lays out a worked example."""
+    turns = [{"role": "user", "content": task}]
+    for number, step in enumerate(steps):
+        turns += _call_messages(f"past{number:05}", step.tool, as_text(step.arguments), _outcome(step))
+    return [*turns, {"role": "assistant", "content": "Done."}]
 
 
-def _act(model: Model, world: Environment, messages: list[dict[str, str]]) -> Step:
-    schema = {"type": "json_schema", "json_schema": {"name": "action", "schema": _schema(type(world))}}
-    reply = model.complete({"messages": messages, "response_format": schema, "max_tokens": 80})
+def _execute(world: Environment, tool: str, arguments: str) -> Step:
+    parsed = decoded(arguments)
     try:
-        call = json.loads(reply["choices"][0]["message"]["content"])
-    except json.JSONDecodeError:
-        return Step(tool="reply", error="the reply was too long")
-    try:
-        return Step(tool=call["tool"], arguments=call["args"], result=getattr(world, call["tool"])(**call["args"]))
+        return Step(tool=tool, arguments=parsed, result=world.call(tool, parsed))
     except ToolError as error:
-        return Step(tool=call["tool"], arguments=call["args"], error=str(error))
+        return Step(tool=tool, arguments=parsed, error=str(error))
 
 
-def _turns(task: str, steps: Sequence[Step], advice: str = "") -> list[dict[str, str]]:
-    turns = [{"role": "user", "content": f"{advice}\n\nTask: {task}" if advice else task}]
-    for step in steps:
-        turns.append({"role": "assistant", "content": action(step)})
-        turns.append({"role": "user", "content": f"{step.tool} is done: {as_text(step.result)}. Now: {task}"})
-    return turns
+def _outcome(step: Step) -> str:
+    return as_text(step.result) if step.error is None else f"Error: {step.error}"
 
 
-def _instructions(environment: type[Environment]) -> str:
-    tools = ", ".join(f"{tool}({', '.join(environment.parameters(tool))})" for tool in environment.tools)
-    form = '{"tool": "name", "args": {"key": "value"}}'
-    return f"{environment.about} Tools: {tools}.\nReply with one call as one line of JSON: {form}"
-
-
-def _schema(environment: type[Environment]) -> dict[str, Any]:
-    def record(**fields: Any) -> dict[str, Any]:
-        return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-    value = {"type": ["string", "number"]}
-    return {
-        "anyOf": [
-            record(tool={"const": tool}, args=record(**dict.fromkeys(environment.parameters(tool), value)))
-            for tool in environment.tools
-        ]
-    }
+def _call_messages(id: str, tool: str, arguments: str, outcome: str) -> list[Message]:
+    call = {"id": id, "type": "function", "function": {"name": tool, "arguments": arguments}}
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": id, "content": outcome},
+    ]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -12,7 +13,6 @@ from typing import Any
 
 import httpx2
 
-from benchmarks.learning.tool_calls import as_schema_request, as_tool_reply
 from lessonbook.defaults import DEFAULT_EMBEDDER
 from lessonbook.recall.embedding import Vectors, load_embedder
 
@@ -31,6 +31,8 @@ class Model:
     def __init__(self, url: str, name: str, cache: Path) -> None:
         self.url, self.name, self.cache = url.rstrip("/"), name, cache
         self.tokens = 0
+        self.seconds: dict[Path, float] = {}
+        """How long each distinct reply took when it was made."""
         cache.mkdir(parents=True, exist_ok=True)
 
     def complete(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -39,23 +41,24 @@ class Model:
         if not file.exists():
             key = os.environ.get("BENCHMARK_API_KEY")
             headers = {"Authorization": f"Bearer {key}"} if key else {}
-            try:
-                response = httpx2.post(f"{self.url}/chat/completions", json=request, headers=headers, timeout=900)
-            except httpx2.TransportError as error:
-                # Not an Exception, which practice would count as a failed attempt.
-                raise SystemExit(f"No answer from {self.url}: {error}. Run the command again to resume.") from None
+            began = time.monotonic()
+            response = httpx2.post(f"{self.url}/chat/completions", json=request, headers=headers, timeout=900)
+            kept = {
+                "request": request,
+                "reply": response.raise_for_status().json(),
+                "seconds": time.monotonic() - began,
+            }
             partial = file.with_suffix(f".{os.getpid()}")
-            partial.write_text(json.dumps({"request": request, "reply": response.raise_for_status().json()}))
+            partial.write_text(json.dumps(kept))
             partial.replace(file)
-        reply = json.loads(file.read_text())["reply"]
+        kept = json.loads(file.read_text())
+        reply, self.seconds[file] = kept["reply"], kept["seconds"]
         self.tokens += reply["usage"]["total_tokens"]
         return reply
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "input" in request:
             return {"data": [{"embedding": vector} for vector in embed(request["input"]).tolist()]}
-        if request.get("tools"):
-            return as_tool_reply(self.complete(as_schema_request(request)))
         return self.complete(request)
 
     @contextmanager
@@ -70,7 +73,7 @@ class Model:
                     status, body = 200, json.dumps(model._answer(request)).encode()
                 except httpx2.HTTPStatusError as error:
                     status, body = error.response.status_code, error.response.content
-                with suppress(ConnectionError):  # A peer that ran out of time is gone.
+                with suppress(ConnectionError):
                     self.send_response(status)
                     self.send_header("Content-Type", "application/json")
                     self.end_headers()

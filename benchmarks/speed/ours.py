@@ -4,7 +4,6 @@ python -m benchmarks.speed.ours JOB ARGUMENTS_AS_JSON
 """
 
 import asyncio
-import gc
 import json
 import multiprocessing
 import sys
@@ -71,20 +70,17 @@ def _act(run, one):
 
 
 def record(folder):
-    """The whole `with` block, which also looks for lessons and marks the failed steps, and its end alone."""
-    endings = []
+    """The whole `with` block, which also looks for lessons and marks the failed steps."""
     with Lessonbook(f"{folder}/book.db", embedder=None, background=False) as book:
 
         def store(one):
             with book.run(one["task"]) as run:
                 _act(run, one)
-                acted = time.perf_counter()
-            endings.append(time.perf_counter() - acted)
 
         taken = milliseconds(store, [workload.run(number) for number in range(500)])
         assert not book.faults
         assert book.runs()
-    return taken, 1000 * median(endings)
+    return taken
 
 
 CHECKS = (
@@ -161,14 +157,14 @@ def hold(folder, background):
             await book.arecall(tasks[0][0])
             work, ticks = asyncio.ensure_future(agent(book)), []
             while not work.done():
-                ticks.append((time.perf_counter(), time.thread_time(), gc.get_stats()[2]["collections"]))
+                ticks.append((time.perf_counter(), time.thread_time()))
                 await asyncio.sleep(0.0001)
             await work
             assert not book.faults
         return 1000 * np.diff(ticks, axis=0)
 
-    waits, held, collections = asyncio.run(watch()).T
-    return held.max(), np.percentile(waits, 99), waits.max(), waits[collections == 0].max()
+    waits, held = asyncio.run(watch()).T
+    return held.max(), np.percentile(waits, 99), waits.max()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Three tool environments. They are frozen: a change here voids every published figure."""
 
-from benchmarks.learning.environments.conventions import Conventions
-from benchmarks.learning.environments.prerequisites import Prerequisites
-from benchmarks.learning.environments.questions import Questions
+from benchmarks.learning.environments.databases import Databases
+from benchmarks.learning.environments.library import Library
+from benchmarks.learning.environments.video import Video
 
-ENVIRONMENTS = {environment.name: environment for environment in (Conventions, Prerequisites, Questions)}
+ENVIRONMENTS = {environment.name: environment for environment in (Video, Databases, Library)}

@@ -1,13 +1,17 @@
-"""What every environment has: tools that execute, tasks in three sets, and a checker."""
+"""What every environment has: tools that execute, tasks to learn from and to test on, and a checker."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-Split = Literal["train", "dev", "test"]
-# The wording and the row of values of each task of a kind. No set shares either with another.
-LAYOUT = {"train": [(0, 0), (1, 1)], "dev": [(2, 2), (3, 3)], "test": [(4, 4), (5, 5), (6, 6), (7, 7)]}
+from pydantic import TypeAdapter
+
+Split = Literal["train", "test"]
+ROWS = {"train": range(4), "test": range(4, 8)}
+"""Each task of a kind has its own wording and its own row of values."""
+
+Call = tuple[str, dict[str, Any]]
 
 
 class ToolError(Exception):
@@ -20,45 +24,64 @@ class Kind:
 
     name: str
     wordings: Sequence[str]
+    """Each is formatted with its row of values."""
     values: Sequence[tuple[Any, ...]]
-    goal: Callable[..., Any]
-    """From a row of values to what the checker expects."""
-    note: str = ""
-    """What a reviewer says about a wrong result that raised no error."""
+    solution: Callable[..., list[Call]]
+    """From a row of values to calls that pass the task with no error."""
 
 
 @dataclass(frozen=True)
 class Task:
     text: str
     kind: Kind
-    goal: Any
+    solution: list[Call]
 
 
 class Environment:
-    """One instance serves one attempt. Its tools are the methods named in `tools`."""
+    """One instance serves one run. Its tools are the methods named in `tools`, described by their docstrings.
+
+    A tool that carries out a task appends what it did to `effects`, which ends the run. Other tools do not.
+    """
 
     name: ClassVar[str]
     about: ClassVar[str]
+    """The agent's system prompt."""
     tools: ClassVar[tuple[str, ...]]
-    preparing: ClassVar[tuple[str, ...]] = ()
-    """Tools after which the attempt goes on. Any other call ends it."""
     kinds: ClassVar[tuple[Kind, ...]]
 
     def __init__(self) -> None:
         self.effects: list[tuple[Any, ...]] = []
 
-    def passed(self, task: Task) -> bool:
-        """Whether the task's effects happened, and no others."""
-        return bool(self.effects == task.goal)
+    def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        if tool not in self.tools:
+            raise ToolError(f"there is no tool {tool}")
+        try:
+            inspect.signature(getattr(self, tool)).bind(**arguments)
+        except TypeError as error:
+            raise ToolError(str(error)) from None
+        return getattr(self, tool)(**arguments)
 
-    @classmethod
-    def parameters(cls, tool: str) -> list[str]:
-        return list(inspect.signature(getattr(cls, tool)).parameters)[1:]
+    def passed(self, task: Task) -> bool:
+        """Whether the run had the effects of the task's solution, and no others."""
+        solved = type(self)()
+        for tool, arguments in task.solution:
+            solved.call(tool, arguments)
+        return self.effects == solved.effects
+
+    def schemas(self) -> list[dict[str, Any]]:
+        def schema(method: Any) -> dict[str, Any]:
+            parameters = TypeAdapter(method).json_schema()
+            for field in parameters["properties"].values():
+                del field["title"]
+            del parameters["additionalProperties"]
+            return {"name": method.__name__, "description": inspect.getdoc(method), "parameters": parameters}
+
+        return [{"type": "function", "function": schema(getattr(self, tool))} for tool in self.tools]
 
     @classmethod
     def tasks(cls, split: Split) -> list[Task]:
         return [
-            Task(kind.wordings[wording].format(*kind.values[row]), kind, kind.goal(*kind.values[row]))
-            for wording, row in LAYOUT[split]
+            Task(kind.wordings[row].format(*kind.values[row]), kind, kind.solution(*kind.values[row]))
+            for row in ROWS[split]
             for kind in cls.kinds
         ]
