@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--url", required=True, help="an OpenAI-compatible API; a key goes in BENCHMARK_API_KEY")
     parser.add_argument("--model", default="local", help="the model's name, under which its replies are also kept")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--environments", nargs="+", choices=ENVIRONMENTS, default=list(ENVIRONMENTS))
     parser.add_argument("--cache", type=Path, default=home() / "replies")
     options = parser.parse_args()
 
@@ -32,9 +33,9 @@ def main() -> None:
     with model.served() as url:
         client = OpenAI(base_url=url, api_key="unused", max_retries=0, timeout=1000)
         scores = [
-            measure(*METHODS[method], model, client, environment)
+            measure(*METHODS[method], model, client, ENVIRONMENTS[name])
             for method in options.methods
-            for environment in ENVIRONMENTS.values()
+            for name in options.environments
         ]
     print(report.tables(scores))
     print(f"\nThe model's time for these replies: {sum(model.seconds.values()) / 60:.0f} minutes, LangMem's own aside.")
