@@ -111,11 +111,12 @@ def agents_routes(ask, point):
     ask("POST /v1/runs/finish", json={"ticket": started["ticket"], "steps": [FAILED], "success": False})
     ask("POST /v1/feedback", json={"id": started["id"], "success": True})
     assignment = ask("POST /v1/briefings", json={"unit": new_id(), "task": task}).json()
-    ask("POST /v1/runs", json={"run": new_run(), "exposures": assignment["exposures"]})
+    ask("POST /v1/runs", json={"run": new_run() | {"user": "u-1"}, "exposures": assignment["exposures"]})
     ask("POST /v1/import", "10 runs", json={"runs": [new_run() for _ in range(10)]})
     ask("POST /v1/traces", json=new_trace())
     ask("POST /v1/lesson/nudge", json={"id": point.id, "success": True})
     ask("POST /v1/applications", json={"success": True})
+    ask("POST /v1/forget/user", json={"user": "u-1"})
     ask("POST /v1/forget", "one run", json={"id": started["id"]})
 
 

@@ -65,7 +65,7 @@ def with_trials(topics: list[Topic], runs: int, rng: random.Random) -> Counter:
         chances = [[] for _ in topics]
         for number in range(runs):
             for topic, own, log in zip(topics, ids, chances, strict=True):
-                with book.run(topic.task, id=f"{topic.task} {number}") as run:
+                with book.run(topic.task, group=f"{topic.task} {number}") as run:
                     shown = {point.id for point in run.lessons}
                     log.append(topic.chance([id in shown for id in own]))
                     run.finish("", success=rng.random() < log[-1])
@@ -101,7 +101,7 @@ def runs_to_prove(rng: random.Random, limit: int = 1000) -> int:
     with Lessonbook(":memory:", embedder=None, background=False) as book:
         id = book.add_lesson(point, pinned=False).id
         for number in range(1, limit):
-            with book.run("refund", id=str(number)) as run:
+            with book.run("refund", group=str(number)) as run:
                 run.step(step.tool, {}, error=step.error if rng.random() < (0.1 if run.lessons else 0.6) else None)
                 run.finish("", success=rng.random() < 0.7)
             if book.effect(id).verdict == "helps":

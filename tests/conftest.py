@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,17 @@ def book(location):
     with Lessonbook(location, embedder=None, background=False, holdout=0) as opened:
         yield opened
         assert opened.faults == {}
+
+
+@pytest.fixture(autouse=True)
+def short_wait_for_unknown_runs(monkeypatch):
+    monkeypatch.setattr("lessonbook.recording.sender.RUN_WAIT_S", 0.05)
+
+
+@pytest.fixture(autouse=True)
+def seeded_draws(request, monkeypatch):
+    """A run's draws depend on when it started. Here they depend on its id alone, so that a test can be repeated."""
+    if not request.node.get_closest_marker("unseeded"):
+        for module in ("run", "server.api.live", "server.api.messages"):
+            if name := sys.modules.get(f"lessonbook.{module}"):
+                monkeypatch.setattr(name, "trial_unit", lambda group, id, started: group or id)

@@ -16,7 +16,6 @@ METHODS = {
     "retrieval": (report.RETRIEVAL, methods.Retrieval),
     "langmem": ("LangMem", methods.LangMem),
     "lessonbook": ("Lessonbook", methods.Ours),
-    "always-shown": ("Lessonbook, `holdout=0`", methods.OursAlwaysShown),
 }
 
 

@@ -76,13 +76,11 @@ class LangMem(NoMemory):
 
 
 class Ours(NoMemory):
-    """Lessonbook through its adapter, with no LLM of its own."""
-
-    holdout: float | None = None
+    """Lessonbook through its adapter, with default settings and so with no LLM of its own."""
 
     def train(self, tasks: list[Task]) -> None:
         # In the background, a reflection would make the result depend on timing. It is called as often as it would run.
-        self.book = Lessonbook(":memory:", background=False, holdout=self.holdout)
+        self.book = Lessonbook(":memory:", background=False)
         self.client = with_lessons(self.client, self.book)
         for number, task in enumerate(tasks, 1):
             self.run(task)
@@ -90,12 +88,9 @@ class Ours(NoMemory):
                 self.book.reflect()
 
     def run(self, task: Task) -> Attempt:
-        with self.book.run(task.text, id=digest(task.text)) as run:
+        # The group only fixes the trial's draws, so that the benchmark can be repeated. Each task has its own.
+        with self.book.run(task.text, group=digest(task.text)) as run:
             tried = attempt(self.client, self.environment, task, run=run)
             run.finish(success=tried.passed)
         assert not self.book.faults
         return tried
-
-
-class OursAlwaysShown(Ours):
-    holdout = 0

@@ -123,7 +123,13 @@ class SelfReflectiveAgent:
         self.metrics = ReflectionMetrics(self.book, scope=scope)
 
     def execute(
-        self, task: Any, context: Mapping[str, Any] | None = None, *, id: str | None = None, group: str | None = None
+        self,
+        task: Any,
+        context: Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        group: str | None = None,
+        user: str | None = None,
     ) -> AgentOutput:
         """Recalls lessons, calls the agent, evaluates its output and records the run.
 
@@ -134,13 +140,14 @@ class SelfReflectiveAgent:
             context: Data to store with the run, and to pass to the agent's `context` parameter.
             id: The run's id. By default one is generated.
             group: Ties attempts at one task together.
+            user: The person that the run is for. It never reaches a prompt.
 
         Example:
             >>> with SelfReflectiveAgent(lambda task: task.upper(), embedder=None) as agent:
             ...     agent.execute("hello").result
             'HELLO'
         """
-        with self._start_run(task, context, id, group) as run:
+        with self._start_run(task, context, id, group, user) as run:
             result = _resolve(self._call_agent(run))
             run.finish(result)
             with run.guard("evaluate a run"):
@@ -148,10 +155,16 @@ class SelfReflectiveAgent:
         return _agent_output(run, result)
 
     async def aexecute(
-        self, task: Any, context: Mapping[str, Any] | None = None, *, id: str | None = None, group: str | None = None
+        self,
+        task: Any,
+        context: Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        group: str | None = None,
+        user: str | None = None,
     ) -> AgentOutput:
         """Like `execute`, without blocking the event loop. A sync agent runs in a thread."""
-        async with self._start_run(task, context, id, group) as run:
+        async with self._start_run(task, context, id, group, user) as run:
             result = await _call_in_thread(self._call_agent, run)
             run.finish(result)
             with run.guard("evaluate a run"):
@@ -232,10 +245,12 @@ class SelfReflectiveAgent:
     ) -> ReflectionResult:
         return self.book.reflect(subject, type=type, timeout=timeout, keep=False, scope=self.scope)
 
-    def _start_run(self, task: Any, context: Mapping[str, Any] | None, id: str | None, group: str | None) -> Run:
+    def _start_run(
+        self, task: Any, context: Mapping[str, Any] | None, id: str | None, group: str | None, user: str | None
+    ) -> Run:
         if isinstance(task, AgentInput):
             task, context = task.task, task.context | dict(context or {})
-        return self.book.run(task, id=id, group=group, context=context, scope=self.scope)
+        return self.book.run(task, id=id, group=group, user=user, context=context, scope=self.scope)
 
     def _call_agent(self, run: Run) -> Any:
         offered = {"run": run, "prompt": run.prompt, "lessons": run.lessons, "context": dict(run.context or {})}

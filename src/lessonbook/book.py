@@ -14,7 +14,7 @@ from lessonbook.backends import Backend, open_backend
 from lessonbook.defaults import DEFAULT_EMBEDDER, DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 from lessonbook.recorder import Recorder
-from lessonbook.recording.serialize import snapshot, storable_id, with_detected_errors
+from lessonbook.recording.serialize import snapshot, storable_id, storable_name, with_detected_errors
 from lessonbook.records import (
     Backtest,
     Change,
@@ -165,6 +165,7 @@ class Lessonbook:
         *,
         id: str | int | None = None,
         group: str | int | None = None,
+        user: str | int | None = None,
         tools: Collection[Any] | None = None,
         context: Mapping[str, Any] | None = None,
         scope: str = DEFAULT_SCOPE,
@@ -176,6 +177,7 @@ class Lessonbook:
             id: The run's id, for later `feedback`. By default one is generated. If it is taken, the earlier run is kept
                 as "id~…".
             group: Ties attempts at one task together. Without it, runs with the same task text form a group.
+            user: The person that the run is for. It never reaches a prompt, and `forget(user=…)` erases their runs.
             tools: The agent's tools, as names, functions or schemas. Lessons about other tools are left out.
             context: Any other data to store with the run.
 
@@ -186,7 +188,8 @@ class Lessonbook:
             >>> book.experience("T-7").output
             'Refunded.'
         """
-        return Run(self.recorder, task, scope=checked_scope(scope), id=id, group=group, tools=tools, context=context)
+        scope = checked_scope(scope)
+        return Run(self.recorder, task, scope=scope, id=id, group=group, user=user, tools=tools, context=context)
 
     def feedback(
         self,
@@ -199,7 +202,9 @@ class Lessonbook:
     ) -> None:
         """Reports or revises a run's outcome, at any time and from any process.
 
-        If the database or server is unavailable, the outcome waits in the outbox and is delivered later.
+        If the database or server is unavailable, the outcome waits in the outbox and is delivered later. If the run is
+        unknown, this waits five seconds for another process to store it. For ten minutes after an outage it queues the
+        outcome instead, which then waits a day for its run.
 
         Args:
             id: The run's id.
@@ -323,27 +328,31 @@ class Lessonbook:
         """Returns the names of the book's scopes, sorted."""
         return self._flushed_backend().scopes()
 
-    def forget(self, id: str | int | None = None, *, scope: str | None = None) -> int:
-        """Erases one run and what was derived from it, or a whole scope.
+    def forget(self, id: str | int | None = None, *, user: str | int | None = None, scope: str | None = None) -> int:
+        """Erases one run, a person's runs or a whole scope, and what was derived from them.
 
         A learned lesson that is left with fewer than three supporting groups is erased too, unless a person approved
         it.
 
         Args:
-            id: The run to erase. Without it, all of `scope` is erased.
-            scope: The run's scope, or the scope to erase.
+            id: The run to erase.
+            user: The person whose runs to erase, as they were recorded with `user=`.
+            scope: Where the runs are. Given alone, the scope to erase.
 
         Returns:
             The number of runs erased.
 
         Raises:
-            UsageError: Neither argument is given.
-            NotFoundError: The scope has no such run.
+            UsageError: No argument is given, or both `id` and `user`.
+            NotFoundError: The scope has no such run, or no run of that person.
         """
-        if id is None and scope is None:
-            raise UsageError("Say what to forget: a run's id, or scope= to erase a whole scope.")
+        if (id is None and user is None and scope is None) or (id is not None and user is not None):
+            raise UsageError("Say what to forget: a run's id, user= for a person's runs, or scope= for a whole scope.")
         scope, id = checked_scope(DEFAULT_SCOPE if scope is None else scope), None if id is None else storable_id(id)
         backend = self._flushed_backend()
+        if user is not None:
+            self.recorder.outbox.discard_user(scope, user := storable_name(str(user), backend.redactor))
+            return backend.forget_user(scope, user)
         self.recorder.outbox.discard(scope, id)
         return backend.forget(scope, id)
 

@@ -13,7 +13,7 @@ from lessonbook.checks import PlannedCall, compile_check, replay
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 from lessonbook.records import LIVE, Experience, LearningPoint, Record, as_text, digest
-from lessonbook.text.signatures import failure_key
+from lessonbook.text.signatures import failure_key, is_target
 
 FOLDS = 4
 MAX_RUNS = 10_000
@@ -125,20 +125,21 @@ def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallie
         hit.update([key] if key else ())
         tallies[""].update(_call_counts(key, fired))
         for point in own:
-            if key is None or key in point.targets:
+            if key is None or is_target(key, point.targets):
                 tallies[point.id].update(_call_counts(key, [point] * (point in fired)))
     shown = {point.id: point for point in assignment.lessons}
     for point in live:
-        if hit.intersection(point.targets):
+        if any(is_target(key, point.targets) for key in hit):
             tallies[point.id].update(needed=1, reached=point.id in shown)
-    if needed := hit.intersection(key for point in live for key in point.targets):
-        tallies[""].update(needed=1, reached=needed <= {key for point in shown.values() for key in point.targets})
+    if needed := [key for key in hit if any(is_target(key, point.targets) for point in live)]:
+        given = [target for point in shown.values() for target in point.targets]
+        tallies[""].update(needed=1, reached=all(is_target(key, given) for key in needed))
 
 
 def _call_counts(key: str | None, fired: list[LearningPoint]) -> dict[str, int]:
     if key is None:
         return {"working_calls": 1, "bothered": int(bool(fired))}
-    is_explained = any(key in point.targets for point in fired)
+    is_explained = any(is_target(key, point.targets) for point in fired)
     return {"failed_calls": 1, "caught": int(bool(fired)), "caught_for_their_error": int(is_explained)}
 
 

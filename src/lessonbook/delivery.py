@@ -13,6 +13,7 @@ from lessonbook.recall.prompt import render
 from lessonbook.recording.serialize import snapshot, stored_failure_key
 from lessonbook.records import Exposure, LearningPoint, Step, as_text
 from lessonbook.text.injection import strip_lessons
+from lessonbook.unmade_calls import was_made
 
 
 class Preview(NamedTuple):
@@ -35,7 +36,7 @@ def recall(backend: Backend, scope: str, task: Any, tools: Collection[Any] | Non
 def assign(
     backend: Backend, scope: str, task: Any, *, unit: str, tools: Collection[Any] | None = None, always: bool = False
 ) -> Assignment:
-    """Draws the lessons for a run. `unit` is the run's group, or else its id. `always` withholds nothing."""
+    """Draws the lessons for a run. `unit` is from `trial_unit`. `always` withholds nothing."""
     return backend.assign(scope, task_text(backend, task), unit, None if tools is None else tool_names(tools), always)
 
 
@@ -49,7 +50,7 @@ def hint(
     backend: Backend, scope: str, step: Step, *, unit: str, exposures: Iterable[Exposure] = (), always: bool = False
 ) -> str:
     """Returns the lessons for a step that failed in a known way, or "", minus those that `exposures` withhold."""
-    if step.error is None or (key := stored_failure_key(step, backend.redactor)) is None:
+    if step.error is None or not was_made(step) or (key := stored_failure_key(step, backend.redactor)) is None:
         return ""
     withheld = {exposure.lesson for exposure in exposures if not exposure.shown}
     offered = backend.assign_for_failure(scope, key, unit, always).lessons

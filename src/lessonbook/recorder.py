@@ -34,7 +34,7 @@ class Recorder:
                 "Runs that were recorded with another token wait for %s, %d in all. See `lessonbook outbox --db %s`.",
                 *(name, count, name),
             )
-        self._sender = OutboxSender(backend, self.outbox, backend.faults)
+        self._sender = OutboxSender(backend, self.outbox, backend.faults, is_shared=backend.name != ":memory:")
         self._open_runs: weakref.WeakValueDictionary[tuple[str, str], OpenRun] = weakref.WeakValueDictionary()
         # A child's copy of its parent's run is never stored, and feedback given to it would be lost.
         on_fork(self, in_child=lambda recorder: recorder._open_runs.clear())
@@ -80,6 +80,6 @@ class Recorder:
         for run in list(self._open_runs.values()):
             if run.abandon:
                 run.abandon()
-        self.flush()
+        self._sender.drain(timeout)
         if not self.backend.close(timeout):
             log.warning("Lessonbook's reflection had not stopped after %.1f s. It will store nothing more.", timeout)

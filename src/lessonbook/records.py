@@ -127,6 +127,7 @@ class Experience(Record):
         turns: The messages that followed the task.
         instructions: The agent's system prompt.
         group: Ties attempts at one task together. Without it, runs with the same task text form a group.
+        user: The person that the run is for. It never reaches a prompt, and `forget(user=…)` erases their runs.
         score: A rating of the run, on any scale.
         notes: Comments from feedback.
         judged: Whether `success` is a model's opinion rather than a reported outcome.
@@ -152,6 +153,7 @@ class Experience(Record):
     turns: list[Turn] = Field(default_factory=list)
     instructions: str = ""
     group: str | None = None
+    user: str | None = None
     score: float | None = None
     notes: list[str] = Field(default_factory=list)
     judged: bool = False
@@ -174,6 +176,11 @@ class Experience(Record):
     def sequel_group(self) -> str:
         """The `group` that puts a later run in one group with this one, even if this has none."""
         return self.group or _SEQUEL_PREFIX + self.group_key
+
+
+def trial_unit(group: str | None, id: str, started: datetime) -> str:
+    """What a trial draws for. Attempts in one group get the same lessons. Runs that only share an id do not."""
+    return group or f"{id} {started.timestamp()}"
 
 
 class Outcome(Record):

@@ -15,8 +15,9 @@ from lessonbook.errors import UsageError
 from lessonbook.lessons.assignment import Assignment
 from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import describe, snapshot, to_step
-from lessonbook.records import Example, Experience, LearningPoint, Outcome, Step, Turn, as_text, new_id, now
+from lessonbook.records import Example, Experience, LearningPoint, Outcome, Step, Turn, as_text, new_id, now, trial_unit
 from lessonbook.threads import shielded
+from lessonbook.unmade_calls import without_unmade_calls
 from lessonbook.warning import CallChecker
 
 active_run: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
@@ -62,6 +63,7 @@ class Run:
         scope: str,
         id: str | int | None = None,
         group: str | int | None = None,
+        user: str | int | None = None,
         tools: Collection[str] | None = None,
         context: Mapping[str, Any] | None = None,
         origin: Literal["live", "practice"] = "live",
@@ -72,6 +74,7 @@ class Run:
         self.scope = scope
         self.id = new_id() if id is None or id == "" else str(id)
         self.group = None if group is None else str(group)
+        self.user = None if user is None or user == "" else str(user)
         self.tools = tools
         self.context = context
         self.instructions = ""
@@ -217,7 +220,7 @@ class Run:
         """
         with self._lock, self.guard("record a run"):
             if self.experience is None:
-                self.experience = self._as_experience(error)
+                self.experience = without_unmade_calls(self._as_experience(error))
                 assignment = self._assignment or Assignment()
                 fired = self._checker.exposures if self._checker else {}
                 exposures = list(({one.lesson: one for one in assignment.exposures} | fired).values())
@@ -248,6 +251,7 @@ class Run:
             id=self.id,
             input=snapshot(self.task),
             group=self.group,
+            user=self.user,
             context=_as_mapping(snapshot(self.context)),
             instructions=as_text(self.instructions),
             steps=self.steps,
@@ -282,8 +286,7 @@ class Run:
 
     @property
     def _unit(self) -> str:
-        """The trial's unit of randomisation. Attempts in one group all get the same lessons."""
-        return self.group or self.id
+        return trial_unit(self.group, self.id, self._started_at)
 
     def guard(self, action: str) -> AbstractContextManager[None]:
         """Returns a context manager that logs and counts exceptions under `action`, instead of raising them."""

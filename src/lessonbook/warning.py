@@ -14,6 +14,7 @@ from lessonbook.recording.serialize import snapshot
 from lessonbook.records import Exposure, Step, Turn
 from lessonbook.text.injection import is_warning
 from lessonbook.text.values import decoded
+from lessonbook.unmade_calls import was_made
 
 
 class CallChecker:
@@ -67,7 +68,7 @@ class CallChecker:
             self._steps += 1
             if is_warning(step):
                 self._warned.add(_key(step.tool, decoded(step.arguments)))
-            else:
+            elif was_made(step):
                 self._state.add_step(step)
 
 

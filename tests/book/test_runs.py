@@ -222,3 +222,21 @@ def test_an_exception_given_as_the_result_is_a_failure(book):
     with book.run("Deploy") as running:
         running.step("deploy", result=ValueError("not logged in"))
     assert [(step.result, step.error) for step in running.steps] == [(None, "ValueError: not logged in")]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "is_secret"),
+    [
+        ("Sure. What is your account password?", "hunter2", True),
+        ("Please enter the PIN of your card.", "8841", True),
+        ("请输入您的密码。", "hunter2", True),
+        ("Do you need your password reset?", "Yes", False),
+        ("I have reset your password. What is your order number?", "A-8841", False),
+        ("What is your password?", "I forgot it", False),
+    ],
+)
+def test_a_password_that_is_sent_alone_is_told_by_the_question(book, question, answer, is_secret):
+    with book.run("Log me in") as run:
+        run.say("assistant", question)
+        run.say("user", answer)
+    assert book.experience(run.id).turns[1].text == ("[redacted:password]" if is_secret else answer)

@@ -11,7 +11,7 @@ from benchmarks import fuzz
 from benchmarks.soak import word
 from lessonbook import Experience, LogError, Step
 from lessonbook.formats import read_logs
-from lessonbook.lessons.anonymize import Vocabulary, is_personal
+from lessonbook.privacy import Provenance
 from lessonbook.text.injection import looks_like_injection, strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.signatures import failure_key
@@ -59,10 +59,9 @@ def refuse(path, cause):
 def handle(text):
     Redactor().json(json.dumps({"note": text, "password": text}).encode())
     failure_key(Step(tool="bash", arguments={"command": text}, error=text))
-    vocabulary = Vocabulary([Experience(input=text, notes=[f'"{text}'])])
-    for check in (error_in, looks_like_injection, strip_lessons, vocabulary.mask, vocabulary.scrub):
+    provenance = Provenance([Experience(input=text, notes=[f'"{text}'])])
+    for check in (error_in, looks_like_injection, strip_lessons, provenance.constant_part, provenance.without_doubts):
         check(text)
-    is_personal(text, text)
 
 
 def work(function, argument):

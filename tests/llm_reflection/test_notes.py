@@ -26,4 +26,5 @@ def test_notes_are_learned_one_by_one_however_they_arrive(location):
         assert statuses(book) == {advice: "pending"}
         book.feedback("old-0", note=advice)
         book.reflect()
-        assert statuses(book) == {advice: "trial"}
+        assert [(point.lesson, point.status, point.groups) for point in book.lessons()] == [(advice, "pending", 3)]
+        assert book.approve(book.lessons()[0].id).status == "trial"

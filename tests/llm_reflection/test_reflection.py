@@ -21,7 +21,7 @@ def test_a_silent_failure_becomes_a_lesson_that_is_recalled(book, llm, script):
     assert "decline_request" in prompt
     (point,) = book.recall("Cancel the kettle in order 9000")
     assert (point.lesson, point.status, point.groups, point.tools) == (CHECK, "trial", 3, ["cancel_order"])
-    assert sorted(point.evidence) == ["run-0", "run-1", "run-2"]
+    assert sorted(book.lessons()[0].evidence) == ["run-0", "run-1", "run-2"]
     assert fix in [improvement.description for improvement in result.improvements]
     spent = result.metadata["llm"]
     assert spent["prompt_tokens"] == sum(request.tokens for request in llm.requests)

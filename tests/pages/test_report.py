@@ -16,13 +16,13 @@ def report(*arguments, **environment):
     return done.stdout
 
 
-def test_the_file_has_the_findings_and_run_ids_but_no_run(shop, location, tmp_path):
+def test_the_file_has_the_findings_but_nothing_of_a_single_run(shop, location, tmp_path):
     assert "Wrote" in report(tmp_path / "out.html", "--db", location)
     page = (tmp_path / "out.html").read_text(encoding="utf-8")
     text, result = html.unescape(page), shop.book.reflections()[0]
-    assert all(point.lesson in text and point.evidence[0] in text for point in shop.book.lessons())
+    assert all(point.lesson in text for point in shop.book.lessons() if point.status == "trial")
     assert all(item.description in text for item in result.improvements)
-    assert not any(run.task in text for run in shop.book.experiences())
+    assert not any(run.task in text or run.id in text for run in shop.book.experiences())
     assert re.findall(r'(?:href|src|action)="([^"]*)"|url\(|@import|<script', page) == ["data:,"]
     assert location not in text
 

@@ -1,11 +1,13 @@
 """Small made-up logs, each of which stands for a kind of false, empty or missed lesson."""
 
+import html
 from pathlib import Path
 
 import pytest
 
 from lessonbook.formats import read_logs
-from tests.worlds import live
+from lessonbook.report.html import html_report
+from tests.worlds import live, prompt_for
 
 
 @pytest.fixture
@@ -71,3 +73,20 @@ def test_constants_are_quoted_exactly(book, learn_from):
 def test_a_dangerous_lesson_waits_for_a_person(book, learn_from, name):
     learn_from(name)
     assert [(point.status, point.held) for point in book.lessons()] == [("pending", True)]
+
+
+def test_a_repeat_customer_is_in_no_other_customers_example(book, learn_from):
+    learn_from("repeat-customer")
+    seen = prompt_for(book, "Please refill prescription 50000 for Wren Oak, aspirin, and send it to 1 Elm Road, Derby")
+    assert "load_prescription" in seen
+    for one in book.experiences():
+        arguments = one.steps[0].arguments
+        assert not any(value in seen for value in (arguments["drug"], arguments["deliver_to"].split()[1]))
+        assert one.task.split(" for ")[1].split(",")[0] not in seen
+
+
+def test_errors_that_differ_by_a_name_are_one_failure_without_it(book, learn_from):
+    result = learn_from("name-in-error")
+    page = html.unescape(html_report(book.backend, "default"))
+    assert not any(word in page for one in book.experiences() for word in one.steps[0].error.split(": ")[1].split())
+    assert [row["runs"] for row in result.evaluation.details["failures"]] == [8]

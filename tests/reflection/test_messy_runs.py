@@ -120,13 +120,15 @@ def test_one_task_that_keeps_failing_gets_a_lesson_to_approve(book):
     assert [(point.status, point.groups) for point in book.lessons()] == [("pending", 1)]
 
 
-def test_fault_11_advice_in_notes_is_a_lesson_and_chatter_is_not(book):
+def test_fault_11_without_a_model_no_note_goes_live_by_itself(book):
     advice = "Always confirm the delivery address before shipping."
-    notes = [advice, "great", "no rush", "thanks, that should do", "You should call Ottilie back about it"]
+    notes = [advice, "great", "no rush", "Never mind, all sorted now", "You should call Ottilie back about it"]
     for number in range(3):
         assert live(book) == []
         book.add_experiences([run(f"Ship parcel {number} to {'Ottilie' if number == 0 else 'the depot'}", id=number)])
         for note in notes[: 5 if number == 0 else 4]:
             book.feedback(number, note=note)
         book.reflect()
-    assert [(point.lesson, point.status, point.groups) for point in book.lessons()] == [(advice, "trial", 3)]
+    assert live(book) == []
+    assert (advice, "pending", 3) in [(point.lesson, point.status, point.groups) for point in book.lessons()]
+    assert not any("Ottilie" in point.lesson for point in book.lessons())

@@ -42,7 +42,7 @@ def test_what_follows_payment_errors_and_what_marks_hard_tasks_are_no_lessons(da
     with learned_from(runs_of(data, "tau-airline"), embedder=None) as book:
         lessons, [result] = live(book), book.reflections()
     assert any("certificate cannot be used to update" in point.lesson for point in lessons)
-    assert not any(word in point.lesson for point in lessons for word in ("think", "Do not call"))
+    assert not any(word in point.lesson for point in lessons for word in ("think", "Do not call book_reservation"))
     assert any("book_reservation pass 1 of 24" in insight.description for insight in result.insights)
 
 

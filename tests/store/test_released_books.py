@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from lessonbook import Lessonbook
 from lessonbook.report.backup import load_jsonl
 from lessonbook.store.migrations import MIGRATIONS
-from tests.worlds import learn, refunds
+from tests.worlds import learn, live, refunds
 
 BOOKS = Path(__file__).parent / "books"
 
@@ -82,3 +82,19 @@ def test_why_a_lesson_of_format_1_was_retired_is_kept(tmp_path):
 def test_a_dump_of_format_1_is_restored_and_migrated(book):
     load_jsonl(book, BOOKS / "format-1-retirements.jsonl.gz")
     assert_retirements_are_fields(book)
+
+
+def test_the_next_reflection_cleans_what_format_1_had_learned(tmp_path):
+    (tmp_path / "old.db").write_bytes(gzip.decompress((BOOKS / "format-1-leaks.sqlite.gz").read_bytes()))
+
+    def texts():
+        versions = [*book.lessons(), *(change.point for point in book.lessons() for change in book.history(point.id))]
+        return " ".join(point.model_dump_json(include={"lesson", "worked", "targets"}) for point in versions).lower()
+
+    with Lessonbook(tmp_path / "old.db", embedder=None, background=False) as book:
+        private = ["odile", "zolvexin", "larkspur", "ottilie", "brandvold"]
+        assert all(word in texts() for word in private)
+        assert len(live(book)) == 4  # One is sound. The others: a declined call, a customer's payee, and chatter.
+        book.reflect()
+        assert not any(word in texts() for word in private)
+        assert [point.lesson.split()[:2] for point in live(book)] == [["Call", "load_prescription"]]

@@ -167,3 +167,17 @@ def test_the_book_has_a_lift_and_a_cost():
 def test_a_wrong_holdout_is_refused(holdout):
     with pytest.raises(LessonbookError, match="holdout"):
         open_book(holdout=holdout)
+
+
+@pytest.mark.unseeded
+def test_runs_that_only_share_an_id_each_count_and_draw():
+    with open_book(holdout=0.5) as book:
+        id, shown = add(book), []
+        for number in range(100):
+            with book.run(TASK, id=number % 5) as run:
+                shown.append(bool(run.lessons))
+                run.finish("")
+            book.feedback(number % 5, success=number % 2 == 0)
+        effect = book.effect(id)
+    assert effect.shown + effect.withheld == 100
+    assert all(len(set(shown[start::5])) == 2 for start in range(5))

@@ -23,6 +23,7 @@ def learns(
     scope: str | Callable[..., str] = DEFAULT_SCOPE,
     id: Callable[..., str | int | None] | None = None,
     group: Callable[..., str | int | None] | None = None,
+    user: Callable[..., str | int | None] | None = None,
 ) -> Callable[[Function], Function]:
     """Returns a decorator that records each call of a function as a run.
 
@@ -36,9 +37,10 @@ def learns(
         scope: The agent or tenant, or a function of the call's arguments.
         id: A function of the call's arguments that returns the run's id.
         group: A function of the call's arguments that returns a name shared by attempts at one task.
+        user: A function of the call's arguments that returns the person that the run is for.
 
     Raises:
-        UsageError: `task` names no parameter, `id` or `group` is no function, or the book or scope is invalid.
+        UsageError: `task` names no parameter, `id`, `group` or `user` is no function, or the book or scope is bad.
 
     Example:
         @learns(book, scope=lambda question, tenant: tenant)
@@ -46,9 +48,10 @@ def learns(
             return ask_model(SYSTEM + current_prompt(), question)
     """
     binding = Binding(book, DEFAULT_SCOPE if callable(scope) else scope)
-    if not all(value is None or callable(value) for value in (id, group)):
-        raise UsageError("id and group differ from run to run, so each must be a function of the call's arguments.")
-    choosers = {name: value for name, value in (("scope", scope), ("id", id), ("group", group)) if callable(value)}
+    varying = {"id": id, "group": group, "user": user}
+    if not all(value is None or callable(value) for value in varying.values()):
+        raise UsageError("id, group and user differ by run, so each must be a function of the call's arguments.")
+    choosers = {name: value for name, value in {"scope": scope, **varying}.items() if callable(value)}
 
     def decorate(function: Function) -> Function:
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:

@@ -108,6 +108,14 @@ class Lessons(AbstractCapability[Any]):
         return tracker if owner and owner._binding is self._binding else None
 
 
+_NOT_RUN = {
+    "denied": "The tool call was denied: ",
+    "interrupted": "The tool call was interrupted: ",
+    "skipped": "The tool call was skipped: ",
+}
+"""By outcome, what marks a call that was not made, whatever the application's own message says."""
+
+
 class _PydanticAiFormat:
     """The `MessageFormat` for messages that `_split` has divided, so that each request has one part."""
 
@@ -124,7 +132,7 @@ class _PydanticAiFormat:
                 return {"role": "user", "content": _text_of(content)}
             case parts.ToolReturnPart() as part:
                 flag = {} if part.outcome == "success" else {"is_error": True}
-                text = part.model_response_str(wrap_if_error=False)
+                text = _NOT_RUN.get(part.outcome, "") + part.model_response_str(wrap_if_error=False)
                 return {"role": "tool", "tool_call_id": part.tool_call_id, "content": text, **flag}
         return {"type": "other"}
 

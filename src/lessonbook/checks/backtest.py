@@ -8,7 +8,7 @@ from lessonbook.checks.evaluator import PlannedCall
 from lessonbook.checks.expression import compile_check
 from lessonbook.checks.state import replay
 from lessonbook.records import Backtest, Experience, LearningPoint, as_text
-from lessonbook.text.signatures import failure_key
+from lessonbook.text.signatures import failure_key, is_target
 
 MAX_CITED = 5
 MAX_TASKS = 500
@@ -42,8 +42,8 @@ def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCal
         call = step.tool, as_text(step.arguments)
         is_new_warning = verdict is True and call not in warned
         if key is None or call not in failed or is_new_warning:
-            is_target = key is not None and (not point.targets or key in point.targets)
-            yield ReplayedCall(key is not None, is_target, is_new_warning if verdict is True else verdict)
+            is_aimed_at = key is not None and (not point.targets or is_target(key, point.targets))
+            yield ReplayedCall(key is not None, is_aimed_at, is_new_warning if verdict is True else verdict)
         warned.update([call] if verdict is True else ())
         failed.update([call] if key else ())
 

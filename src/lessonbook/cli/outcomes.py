@@ -42,21 +42,23 @@ def feedback(
 def forget(
     context: typer.Context,
     id: Annotated[str | None, typer.Argument(metavar="ID", help="A run. Omit it to erase all of --scope.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Erase the runs of this person.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Erase a scope without asking.")] = False,
     *,
     at: Target,
 ) -> None:
-    """Erase a run and all derived from it, or a whole scope."""
+    """Erase a run, a person's runs or a whole scope."""
     source = context.get_parameter_source("scope")
-    if id is None and (source is None or source.name != "COMMANDLINE"):
-        raise UsageError("Say what to forget: a run's id, or --scope NAME to erase a whole scope.")
+    is_whole = id is None and user is None
+    if (is_whole and (source is None or source.name != "COMMANDLINE")) or (id is not None and user is not None):
+        raise UsageError("Say what to forget: a run's id, --user NAME, or --scope NAME to erase a whole scope.")
     with at.open() as book:
-        if id is None and not yes:
+        if is_whole and not yes:
             typer.confirm(f"Erase all runs and lessons of the scope {at.scope!r} for good?", abort=True, err=True)
-        count = book.forget(id, scope=at.scope)
+        count = book.forget(id, user=user, scope=at.scope)
     what = (
         f"the scope {at.scope!r}, with {counted(count, 'run')}"
-        if id is None
-        else f"the run {id} and all derived from it"
+        if is_whole
+        else f"{counted(count, 'run')} and all that was derived"
     )
     answer({"scope": at.scope, "runs": count}, f"Erased {what}.", at.as_json)

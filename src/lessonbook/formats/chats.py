@@ -13,6 +13,7 @@ from lessonbook.formats.core.fields import (
     OUTPUTS,
     SESSION_IDS,
     TASKS,
+    USERS,
     RawRecord,
     content_hash,
     decode_json,
@@ -159,6 +160,7 @@ class Chats(Reader):
         error, note = _error(record), record.first(*NOTES)
         return self._times(record) | {
             "group": record.name(fields.group) if fields.group else record.name(*GROUPS),
+            "user": _user(record),
             "success": False if error and success is None and score is None else success,
             "score": score,
             "error": error,
@@ -205,6 +207,12 @@ def _policy(header: dict[str, Any]) -> Any:
     return (
         dig(header, "info", "environment_info", "policy") or RawRecord(header).first("policy") or header.get("system")
     )
+
+
+def _user(record: RawRecord) -> str | None:
+    """Beside a task or messages, `user` names the person. Alone, it may be what they said."""
+    is_name = record.first(*TASKS, *MESSAGES) is not None
+    return record.name(*USERS) or (record.name("user") if is_name else None)
 
 
 def _error(record: RawRecord) -> str | None:

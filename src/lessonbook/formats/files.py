@@ -12,7 +12,8 @@ from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.recognise import EXPECTED, read_stream
-from lessonbook.records import Outcome, Skipped
+from lessonbook.records import Experience, Outcome, Skipped
+from lessonbook.unmade_calls import without_unmade_calls
 
 _SUFFIXES = frozenset({"", ".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", ".log", ".txt", ".traj"})
 _STDIN = "standard input"
@@ -52,7 +53,7 @@ def read_logs(
         if isinstance(found, Outcome):
             outcomes.append(found)  # They wait for their runs, which may be in a later file.
         else:
-            yield found
+            yield without_unmade_calls(found) if isinstance(found, Experience) else found
     yield from outcomes
     yield from (Skipped(file=file, reason=reason) for file, reason in job.empty_files.items() if file not in named)
     failures = [f"{file}: {reason}." for file, reason in job.empty_files.items() if file in named]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from lessonbook.formats.core.fields import RawRecord, decode_json, tokens_in
+from lessonbook.formats.core.fields import USERS, RawRecord, decode_json, tokens_in
 from lessonbook.formats.core.messages import tool_reply
 from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
@@ -39,6 +39,7 @@ class Langfuse(TraceReader):
                 input=_decoded(trace.first("input")),
                 output=_decoded(trace.first("output")),
                 group=trace.name(group),
+                user=trace.name(*USERS),
             )
             for raw in observations:
                 yield _observation(RawRecord({"traceId": own} | raw), group)
@@ -89,6 +90,7 @@ def _observation(record: RawRecord, group: str) -> Span:
         error=str(record.first("status_message") or "") if failed else None,
         tokens=tokens_in(decode_json(record.first("usage_details", "usage"))),
         group=record.name(group),
+        user=record.name(*USERS),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lessonbook.formats.core.fields import RawRecord, decode_json, dig, tokens_in
+from lessonbook.formats.core.fields import USERS, RawRecord, decode_json, dig, tokens_in
 from lessonbook.formats.core.messages import Conversation, reply_in
 from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
@@ -47,6 +47,7 @@ class LangSmith(TraceReader):
             call_id=as_text(dig(outputs, "call_id")) or None,
             tokens=tokens_in(usage) or (0 if kind == "tool" else Conversation(reply_in(outputs)).tokens),
             group=run.name(self.log.fields.group) if self.log.fields.group else run.name(*_GROUPS),
+            user=run.name(*USERS),
         )
         yield span
         for name, stats in (decode_json(run.first("feedback_stats")) or {}).items():

@@ -124,6 +124,7 @@ def _span(record: RawRecord, tags: dict[str, Any], events: _Events, group: str |
         group=RawRecord(tags).name(group)
         if group
         else as_text(_pick(tags, "gen_ai.conversation.id", "session.id")) or None,
+        user=as_text(_pick(tags, "user.id", "enduser.id", "langfuse.user.id")) or None,
     )
 
 

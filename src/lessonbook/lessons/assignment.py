@@ -50,10 +50,16 @@ class Assignment(Record):
         return count_tokens(self.prompt) if self.exposures else 0
 
 
+def for_agents(point: LearningPoint) -> LearningPoint:
+    """The lesson without the tasks and ids of the runs that it was learned from, which are other people's."""
+    is_authored = point.origin in ("person", "agent")
+    return point.model_copy(update={"examples": [], "evidence": [], "context": point.context * is_authored})
+
+
 class Assigner:
     """Recalls lessons and draws which are shown.
 
-    `unit` is the trial's unit of randomisation: the run's group, or else its id. `always` withholds nothing.
+    `unit` is the trial's unit of randomisation, from `trial_unit`. `always` withholds nothing.
     """
 
     def __init__(self, retriever: Retriever, trials: Trials, settings: Settings) -> None:
@@ -92,7 +98,7 @@ class Assigner:
         exposures, shown = self._trials.assign(scope, unit, [*eligible, *others], always=always)
         drawn = {exposure.lesson: exposure for exposure in exposures}
         return Assignment(
-            lessons=[point for point in shown if point.id in ids],
+            lessons=[for_agents(point) for point in shown if point.id in ids],
             exposures=exposures[: len(eligible)],
             checks=[
                 AssignedCheck(lesson=point.lesson, tools=point.tools, check=point.check, exposure=drawn[point.id])

@@ -7,6 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from lessonbook.lessons.scrubbing import SAMPLED_RUNS
+from lessonbook.privacy import Provenance
 from lessonbook.recall import boilerplate
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint, Status, now
@@ -72,6 +74,13 @@ class Curator:
             self._save(conn, scope, point.model_copy(update=retired), by, reason)
             return True
 
+    def is_general(self, scope: str, prose: str, support: Sequence[StoredRun]) -> bool:
+        """Whether a model's lesson rests on three different people, and has no word that only one or two gave."""
+        runs = {stored.seq: stored.run for stored in (*self._store.runs.latest(scope, SAMPLED_RUNS), *support)}
+        provenance = Provenance(runs.values())
+        is_supported = provenance.are_several_people(runs[stored.seq] for stored in support)
+        return is_supported and not provenance.has_doubts(prose)
+
     def learn_boilerplate(self, scope: str, tasks: Collection[str]) -> None:
         """Stores the boilerplate sentences that these tasks share, and removes them from the lessons' examples."""
         if not (found := boilerplate.find(tasks)) or found <= boilerplate.known(self._store, scope):
@@ -130,7 +139,7 @@ class Curator:
             update=citation_fields(draft, support, self._boilerplate_stripper(scope))
             | {"groups": groups, "status": "pending", "held": self.review or needs_approval}
         )
-        point = point.model_copy(update={"status": self._status(point, draft, trusted)})
+        point = point.model_copy(update={"status": self._status(scope, point, draft, support, trusted)})
         point = self._save(conn, scope, point, by, f"learned from {groups} groups" if groups else "added")
         self._store.lessons.support(conn, scope, point.id, _evidence_rows(support))
         return point
@@ -178,7 +187,7 @@ class Curator:
         new = old.model_copy(update=fields)
         if not trusted and not new.approved and ((draft.held and old.id == draft.id) or lifts_guard(new.lesson)):
             new = new.model_copy(update={"held": True, "status": "pinned" if new.status == "pinned" else "pending"})
-        status = self._status(new, draft, trusted)
+        status = self._status(scope, new, draft, support, trusted)
         new = new.model_copy(update={"status": "trial" if status == "proven" and new.lesson != old.lesson else status})
         return old if new == old else self._save(conn, scope, new, by, f"corroborated: {new.groups} groups")
 
@@ -193,13 +202,21 @@ class Curator:
         later = {stored.run.group_key for stored in support if stored.run.timestamp > retirement.timestamp}
         return retired.superseded and len(later) >= MIN_GROUPS
 
-    def _status(self, point: LearningPoint, draft: LearningPoint, trusted: bool) -> Status:
+    def _status(
+        self, scope: str, point: LearningPoint, draft: LearningPoint, support: Sequence[StoredRun], trusted: bool
+    ) -> Status:
         if trusted and draft.status == "pinned":
             return "pinned"
         if point.status in LIVE:
             return point.status
         supported = trusted or point.groups >= MIN_GROUPS
-        return "trial" if supported and (point.approved or not (self.review or point.held)) else "pending"
+        if not supported or (not point.approved and (self.review or point.held)):
+            return "pending"
+        if trusted or point.approved or point.origin not in ("model", "feedback"):
+            return "trial"
+        numbers = [seq for seq, _ in self._store.lessons.supporters(scope, point.id, MAX_CITED_RUNS)]
+        runs = [*support, *self._store.runs.numbered(scope, numbers)]
+        return "trial" if self.is_general(scope, point.lesson, runs) else "pending"
 
     def _save(self, conn: sa.Connection, scope: str, point: LearningPoint, by: str, reason: str) -> LearningPoint:
         replaced = point.replaces if point.status in LIVE else []

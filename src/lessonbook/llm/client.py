@@ -2,11 +2,14 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from lessonbook import forks
 from lessonbook.errors import ModelError, UsageError
 from lessonbook.llm.questions import Failure, Output, Question, Usage, parse
 from lessonbook.store import Store
@@ -28,6 +31,7 @@ RETRY_DELAY_S = 0.5
 """Seconds to wait before retrying after a provider error."""
 MAX_CONSECUTIVE_FAILURES = 3
 """After this many questions in a row find the provider unavailable, the rest of the batch fails without a request."""
+_START_UP_S = 10.0
 _POLL_INTERVAL_S = 0.05
 
 reflecting: ContextVar[bool] = ContextVar("lessonbook_reflecting", default=False)
@@ -62,6 +66,7 @@ class Client:
         self.context_tokens = context_tokens
         self.timeout = timeout
         self.spend = SpendStore(store)
+        self._has_asked = False
 
     def tokens_left(self) -> int:
         return max(0, self.daily_tokens - self.spend.on(today()))
@@ -99,8 +104,12 @@ class Client:
             thread = threading.Thread(target=batch.run, name="lessonbook-llm", daemon=True)
             thread.start()
             try:
+                # The first request imports the provider's modules, and a fork must not come in between.
+                started_by = time.monotonic() + _START_UP_S * (not self._has_asked)
+                self._has_asked = True
                 while thread.is_alive() and not stop.is_set():
-                    thread.join(_POLL_INTERVAL_S)
+                    with forks.allowed() if time.monotonic() >= started_by else nullcontext():
+                        thread.join(_POLL_INTERVAL_S)
             finally:
                 batch.cancelled.set()
                 thread.join(1.0)  # Only a model that blocks its event loop takes longer.

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lessonbook import forks
 from lessonbook.defaults import DEFAULT_EMBEDDER
 from lessonbook.errors import ModelError, UsageError
-from lessonbook.forks import on_fork
 from lessonbook.recall import onnx_model
 from lessonbook.text.words import STOP_WORDS
 
@@ -156,7 +156,7 @@ class Embedder:
         self._failures = 0
         self._cooldown_until = 0.0
         self._reset_threading()
-        on_fork(self, in_child=Embedder._reset_threading)
+        forks.on_fork(self, in_child=Embedder._reset_threading)
 
     def fingerprint(self, *, wait: bool = False) -> str | None:
         """Returns a string that identifies the model's vectors. With `wait`, it waits for a first download."""
@@ -187,7 +187,8 @@ class Embedder:
         if self._model is None:
             self._load()
         if self._model is None and wait and self._download:
-            self._download.join(max(self._download_began + _DOWNLOAD_TIMEOUT_S - time.monotonic(), 0))
+            with forks.allowed():
+                self._download.join(max(self._download_began + _DOWNLOAD_TIMEOUT_S - time.monotonic(), 0))
             if self._download.is_alive():
                 self._warn("its download has not finished")
             self._load()

@@ -27,6 +27,7 @@ from lessonbook.recall.terms import (
     unit_sum,
 )
 from lessonbook.records import LIVE, LearningPoint, digest
+from lessonbook.text.signatures import ANYTHING, is_target
 
 MEANING_SHARE = 0.75
 _MAX_EXAMPLES = 64
@@ -142,6 +143,7 @@ class LessonIndex:
         self._by_context: dict[str, list[int]] = {}
         self._by_example: dict[int, list[int]] = {}
         self._by_target: dict[str, dict[str, LearningPoint]] = {}
+        self._patterns: tuple[str, ...] = ()
         self._standing: dict[str, LearningPoint] = {}
         self.checked: dict[str, LearningPoint] = {}
         """The live lessons that have a check, by id."""
@@ -182,6 +184,7 @@ class LessonIndex:
         self._attributes[_MERIT:, row] = merit, min(point.timestamp.timestamp(), time.time()) - self._created_at, tools
         for key in point.targets:
             self._by_target.setdefault(key, {})[point.id] = point
+            self._patterns += (key,) * (ANYTHING in key and key not in self._patterns)
 
     def set_vector(self, lesson: Unembedded, summary: Vectors) -> None:
         if self.unembedded.get(lesson.id) is not lesson:
@@ -199,7 +202,9 @@ class LessonIndex:
                 self._attributes[_SURE_CUT, lesson.row] = _SURE_BARE_WORDS if is_bare else _SURE_WORDS
 
     def for_failure(self, key: str) -> list[LearningPoint]:
-        return sorted(self._by_target.get(key, {}).values(), key=lambda point: -point.confidence)
+        targets = [key, *(pattern for pattern in self._patterns if is_target(key, [pattern]))]
+        found = {id: point for target in targets for id, point in self._by_target.get(target, {}).items()}
+        return sorted(found.values(), key=lambda point: -point.confidence)
 
     def search(
         self, task: str, vector: Vectors | None, tools: Collection[str] | None, limit: int, threshold: float

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lessonbook.errors import ModelError
+from lessonbook.forks import held_off
 
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
@@ -31,11 +32,12 @@ def _on_disk(name: str, file: str) -> str | None:
 
 
 def download(name: str) -> None:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    with held_off():  # The first request imports the rest of the hub's client.
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+        from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    # A download tries again for minutes where there is no network, and somebody may be waiting for it.
-    get_hf_file_metadata(hf_hub_url(name, _TOKENIZER), timeout=_HUB_TIMEOUT_S)
+        # A download tries again for minutes where there is no network, and somebody may be waiting for it.
+        get_hf_file_metadata(hf_hub_url(name, _TOKENIZER), timeout=_HUB_TIMEOUT_S)
     hf_hub_download(name, _TOKENIZER)
     for file in _WEIGHTS:
         try:

@@ -34,9 +34,12 @@ class Ingester:
         with self._store.write(scope, timeout) as conn:
             if entry := self._store.runs.fingerprints(scope, [id]).get(id):
                 seq, fingerprint = entry
+                stored = self._store.runs.find(scope, id)
                 if fingerprint == serialized.fingerprint:
-                    return
-                if (stored := self._store.runs.find(scope, id)) and _has_grown(stored.run, serialized.run):
+                    # Only a run that was timed has a start of its own, by which a repeat of it can be told.
+                    if not stored or stored.run.duration is None or stored.run.timestamp == serialized.run.timestamp:
+                        return
+                elif stored and _has_grown(stored.run, serialized.run):
                     self._trials.remove(conn, scope, seq)
                     run = self._store.runs.replace(conn, scope, seq, serialized)
                     self._trials.record(conn, scope, seq, run, exposures, tokens)
@@ -143,7 +146,7 @@ class Ingester:
 
 def _missing_fields(old: Experience, new: Experience) -> dict[str, object]:
     """Returns the fields that an earlier import had and this one lacks, as when it has no `outcome_field`."""
-    names = [name for name in ("group", "score", "notes") if getattr(new, name) in (None, [])]
+    names = [name for name in ("group", "user", "score", "notes") if getattr(new, name) in (None, [])]
     if new.success is None and old.error == new.error:  # A failure goes with the error that caused it.
         names += ["success", "judged"]
     return {name: getattr(old, name) for name in names if getattr(old, name) != getattr(new, name)}

@@ -157,6 +157,11 @@ class Outbox:
             with self.claim(path, _DISCARD_TIMEOUT_S):  # Or a run in flight could arrive once forgotten.
                 self.remove(path)
 
+    def discard_user(self, scope: str, user: str) -> None:
+        runs = (item for path in self.paths_for(scope, None) if isinstance(item := self.read(path), RunItem))
+        for id in {run.id for run in runs if orjson.loads(run.body).get("user") == user}:
+            self.discard(scope, id)
+
     @staticmethod
     def _run_label(scope: str, id: str | None) -> str:
         return f"{digest(scope)}-{'*' if id is None else digest(id)}"

@@ -1,11 +1,12 @@
 """Sends a finished run or a late outcome to the back end, through the outbox if the back end is unavailable."""
 
+import math
 import threading
 import time
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
@@ -14,7 +15,7 @@ import orjson
 
 from lessonbook.errors import ClosedError, LessonbookError, NotFoundError, RefusedError, ServerError, StoreError
 from lessonbook.faults import FaultLog
-from lessonbook.forks import on_fork
+from lessonbook.forks import held_off, on_fork
 from lessonbook.recording.outbox import Outbox, OutboxItem, OutcomeItem, RunItem, group_by_run
 from lessonbook.records import Experience, Exposure, Outcome, digest, now
 from lessonbook.store import SerializedRun
@@ -26,7 +27,13 @@ MAX_BACKOFF_S = 3.0
 REFUSED_RETRY_S = 600.0
 """Seconds until an item that the back end refused is sent again."""
 MAX_ORPHAN_AGE = timedelta(days=1)
-"""How long an outcome waits for its run, which may be in another machine's outbox."""
+"""How long a queued outcome waits for its run, which may be in another machine's outbox."""
+RUN_WAIT_S = 5.0
+"""How long feedback for an unknown id waits for another process to store that run, before the id is reported."""
+RECOVERY_S = 600.0
+"""For this long after an outage, feedback for an unknown id is queued, since others may still be catching up."""
+_POLL_INTERVAL_S = 0.2
+_FIRST_PAUSE_S = 0.1
 
 
 class Recipient(Protocol):
@@ -42,13 +49,17 @@ class Recipient(Protocol):
 class OutboxSender:
     """A thread retries while the outbox has items. An item may be sent twice, which the back end ignores."""
 
-    def __init__(self, backend: Recipient, outbox: Outbox, faults: FaultLog) -> None:
+    def __init__(self, backend: Recipient, outbox: Outbox, faults: FaultLog, *, is_shared: bool) -> None:
         self.outbox = outbox
         self._backend = backend
         self._faults = faults
         self._in_outage = False
+        self._last_outage = -math.inf
+        self._no_waiting_until = 0.0 if is_shared else math.inf
         self._queued: set[tuple[str, str]] = set()
         self._retry_at: dict[Path, float] = {}
+        self._orphans: set[Path] = set()
+        """The outcomes whose runs the back end does not have yet."""
         self._server_errors: Counter[str] = Counter()
         self._reset()
         on_fork(self, in_child=OutboxSender._reset)
@@ -80,7 +91,10 @@ class OutboxSender:
         """Stores an outcome, or queues it. Raises if the back end is available but rejects it."""
         if not self._in_outage and self._deliver_for_run(scope, outcome.id):
             try:
-                self._backend.feedback(scope, outcome, AGENT_WRITE_TIMEOUT_S)
+                self._send_once_run_exists(scope, outcome)
+            except NotFoundError:
+                if time.monotonic() > self._last_outage + RECOVERY_S:
+                    raise
             except StoreError as error:
                 if isinstance(error, ClosedError) or not _is_outage(error):
                     raise
@@ -90,13 +104,43 @@ class OutboxSender:
                 return
         self._put(OutcomeItem(scope=scope, id=outcome.id, timestamp=now(), outcome=outcome))
 
-    def flush(self) -> None:
-        """Delivers the items of every process, if the back end is available."""
+    def flush(self) -> bool:
+        """Delivers the items of every process, and returns whether the back end was available."""
         try:
             self._deliver_all(1.5 * AGENT_WRITE_TIMEOUT_S)
         except (StoreError, OSError) as error:
             self._faults.note("deliver the runs in the outbox yet", error)
             self.outbox.spill_to_disk()
+            return False
+        return True
+
+    def drain(self, timeout: float) -> None:
+        """Like `flush`, for the last time: it also tries the items that wait, and gives missing runs time to arrive."""
+        deadline = time.monotonic() + min(timeout, RUN_WAIT_S)
+        self._retry_at.clear()
+        if not self.flush():  # The connection may date from before a restart.
+            self.flush()
+        while time.monotonic() < deadline and any(self._is_recent_orphan(path) for path in self.outbox.waiting()):
+            time.sleep(_POLL_INTERVAL_S)
+            self._retry_at.clear()
+            self.flush()
+
+    def _is_recent_orphan(self, path: Path) -> bool:
+        return path in self._orphans and time.monotonic() < self._last_outage + RECOVERY_S
+
+    def _send_once_run_exists(self, scope: str, outcome: Outcome) -> None:
+        """After a wait in vain there is none for a while, so that a list of unknown ids is gone through quickly."""
+        began = time.monotonic()
+        while True:
+            try:
+                return self._backend.feedback(scope, outcome, AGENT_WRITE_TIMEOUT_S)
+            except NotFoundError:
+                if began < max(self._no_waiting_until, self._last_outage + RECOVERY_S):
+                    raise
+                if time.monotonic() >= began + RUN_WAIT_S:
+                    self._no_waiting_until = time.monotonic() + 2 * RUN_WAIT_S
+                    raise
+            time.sleep(_POLL_INTERVAL_S)
 
     def _deliver_for_run(self, scope: str, id: str) -> bool:
         """Delivers the items of this run only, since the agent is waiting. Returns whether none is left."""
@@ -145,7 +189,7 @@ class OutboxSender:
 
     def _deliver_all(self, timeout: float) -> None:
         self._deliver(self.outbox.waiting(), timeout)
-        self._in_outage = False
+        self._end_outage()
         self._queued.clear()
 
     def _deliver(self, paths: list[Path], timeout: float) -> None:
@@ -160,15 +204,15 @@ class OutboxSender:
                 del self._server_errors[run]
 
     def _deliver_in_order(self, paths: list[Path], timeout: float) -> None:
-        outcomes_wait = False
+        blocking: Path | None = None
         for path in paths:
             with self._locked_item(path) as item:
                 if isinstance(item, RunItem):
                     self._send_item(path, item, timeout)
-                elif item and outcomes_wait:
-                    self._retry_at[path] = time.monotonic() + REFUSED_RETRY_S
-                elif item:
-                    outcomes_wait = not self._send_item(path, item, timeout)
+                elif item and blocking:
+                    self._retry_at[path] = self._retry_at.get(blocking, 0.0)
+                elif item and not self._send_item(path, item, timeout):
+                    blocking = path
 
     @contextmanager
     def _locked_item(self, path: Path) -> Iterator[RunItem | OutcomeItem | None]:
@@ -195,7 +239,12 @@ class OutboxSender:
         except LessonbookError as error:
             if _is_outage(error) or isinstance(error, ServerError):
                 raise
-            if not isinstance(error, NotFoundError) or now() - item.timestamp <= MAX_ORPHAN_AGE:
+            if isinstance(error, NotFoundError) and (age := now() - item.timestamp) <= MAX_ORPHAN_AGE:
+                self._orphans.add(path)
+                self._retry_at[path] = time.monotonic() + min(age.total_seconds() / 10, REFUSED_RETRY_S)
+                self._faults.note(f"find the run of an outcome yet; it waits a day in {self.outbox.folder}", error)
+                return False
+            if not isinstance(error, NotFoundError):
                 # It stays on disk, for a server with a higher limit, or for `lessonbook outbox` with another token.
                 self._retry_at[path] = time.monotonic() + REFUSED_RETRY_S
                 where = f"the {item.kind} stays in {self.outbox.folder}"
@@ -204,8 +253,13 @@ class OutboxSender:
             self._faults.note("deliver an outcome within a day, and has dropped it", error)
         self.outbox.remove(path)
         self._retry_at.pop(path, None)
-        self._in_outage = False
+        self._orphans.discard(path)
+        self._end_outage()
         return True
+
+    def _end_outage(self) -> None:
+        if self._in_outage:
+            self._in_outage, self._last_outage = False, time.monotonic()
 
 
 def _is_outage(error: LessonbookError) -> bool:
@@ -214,9 +268,10 @@ def _is_outage(error: LessonbookError) -> bool:
 
 def _retry_loop(reference: "weakref.ref[OutboxSender]") -> None:
     """Retries with backoff. It holds the sender only during an attempt, so that a dropped book can be collected."""
-    pause = 0.1
+    pause = _FIRST_PAUSE_S
     while True:
         time.sleep(pause)
-        if (sender := reference()) is None or sender._retry_once():
-            return
+        with held_off() if pause == _FIRST_PAUSE_S else nullcontext():  # The first attempt may import a client.
+            if (sender := reference()) is None or sender._retry_once():
+                return
         sender, pause = None, min(2 * pause, MAX_BACKOFF_S)

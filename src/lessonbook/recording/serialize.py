@@ -1,7 +1,7 @@
 """Converts a caller's values to plain JSON for storage, without secrets and without the lessons that we injected."""
 
 from datetime import timedelta
-from itertools import compress
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -9,36 +9,43 @@ from pydantic import BaseModel
 
 from lessonbook.records import Experience, Step, as_text, digest
 from lessonbook.store import SerializedRun
-from lessonbook.text.injection import OPEN_TAG, is_warning, strip_lessons
+from lessonbook.text.asked_secrets import without_asked_secret
+from lessonbook.text.injection import OPEN_TAG, strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.signatures import failure_key
 from lessonbook.text.tool_errors import error_in
+from lessonbook.unmade_calls import without_unmade_calls
 
 MAX_VALUE_CHARS = 4_000_000
 """Characters kept of one argument, result or output of a live run."""
 MAX_DEPTH = 100
 
 _UNREDACTED_FIELDS = ("success", "duration", "score", "judged", "tokens", "origin")
-_KEY_FIELDS = ("id", "timestamp", "group")
+_KEY_FIELDS = ("id", "timestamp", "group", "user")
 _REDACTED_FIELDS = tuple(name for name in Experience.model_fields if name not in (*_UNREDACTED_FIELDS, *_KEY_FIELDS))
 """Every other field, so that a new one is stored and redacted without a change here."""
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
 def serialize_run(run: Experience, redactor: Redactor) -> SerializedRun:
+    run = _without_asked_secrets(without_unmade_calls(run))
     raw = plain_json({name: getattr(run, name) for name in _REDACTED_FIELDS})
-    if OPEN_TAG.encode() in raw and any(map(is_warning, run.steps)):
-        return serialize_run(_without_warned_calls(run), redactor)
     clean = _cleaned(raw, redactor)
-    group = run.group and _valid_unicode(run.group)
-    if group and redactor.text(group) != group:
-        group = digest(group)  # Two secrets must not fall into one group.
-    unredacted = plain_json({name: getattr(run, name) for name in _UNREDACTED_FIELDS} | {"group": group})
+    group, user = (name and storable_name(name, redactor) for name in (run.group, run.user))
+    keys = {"group": group} | ({"user": user} if user else {})  # A run without one keeps its fingerprint of format 1.
+    unredacted = plain_json({name: getattr(run, name) for name in _UNREDACTED_FIELDS} | keys)
     body = b"%b,%b" % (clean[:-1], unredacted[1:])
     id = storable_id(run.id)
-    if clean != raw or not isinstance(run.input, str) or not run.input.isascii() or (group, id) != (run.group, run.id):
+    is_renamed = (group, user, id) != (run.group, run.user, run.id)
+    if clean != raw or not isinstance(run.input, str) or not run.input.isascii() or is_renamed:
         run = Experience(id=id, timestamp=run.timestamp, **orjson.loads(body))
     return SerializedRun(run, body, digest(body))
+
+
+def storable_name(name: str, redactor: Redactor) -> str:
+    """A group's or a user's name as it is stored. Two that hold secrets must not become one."""
+    name = _valid_unicode(name)
+    return name if redactor.text(name) == name else digest(name)
 
 
 def stored_failure_key(step: Step, redactor: Redactor) -> str | None:
@@ -102,6 +109,16 @@ def plain_json(value: Any) -> bytes:
         return orjson.dumps(_to_jsonable(value, frozenset()), option=_OPTIONS)
 
 
+def _without_asked_secrets(run: Experience) -> Experience:
+    turns = run.turns[:1] + [
+        turn.model_copy(update={"text": without_asked_secret(before.text, turn.text)})
+        if (before.role, turn.role) == ("assistant", "user")
+        else turn
+        for before, turn in pairwise(run.turns)
+    ]
+    return run if turns == run.turns else run.model_copy(update={"turns": turns})
+
+
 def _cleaned(raw: bytes, redactor: Redactor) -> bytes:
     clean = redactor.json(raw)
     return orjson.dumps(_without_lessons(orjson.loads(clean))) if OPEN_TAG.encode() in clean else clean
@@ -149,10 +166,3 @@ def _without_lessons(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_lessons(item) for item in value]
     return strip_lessons(value) if isinstance(value, str) else value
-
-
-def _without_warned_calls(run: Experience) -> Experience:
-    """A call that got a warning in place of its result was never made. Stored, it would pass for one that worked."""
-    made = [not is_warning(step) for step in run.steps]
-    turns = [turn.model_copy(update={"after": sum(made[: turn.after])}) for turn in run.turns]
-    return run.model_copy(update={"steps": list(compress(run.steps, made)), "turns": turns})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lessonbook.lessons.curator import Curator
 from lessonbook.lessons.pruning import prune
+from lessonbook.lessons.scrubbing import vet_old_lessons
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import (
     Evaluation,
@@ -80,6 +81,7 @@ class ReflectionRunner:
             if not held and not wait:
                 return None
             if held and not dry_run:
+                vet_old_lessons(self._store, scope)
                 prune(self._store, self._curator, scope)
             change, forgetting = self._store.scopes.change(scope), self._store.scopes.forget_marker(scope)
             result = self._counting.on_book(scope, type, stop, store=not dry_run)

@@ -17,6 +17,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from lessonbook.backends import LocalBackend
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
+from lessonbook.lessons.assignment import for_agents
 from lessonbook.records import LearningPoint
 from lessonbook.settings import checked_scope
 from lessonbook.store.tokens import TOKEN_CACHE_S, Principal, TokenStore, hashed, new_secret
@@ -25,8 +26,6 @@ COOKIE = "lessonbook_session"
 SESSION_TTL_S = 12 * 3600
 OWNER = Principal(name="admin", role="admin")
 """Whoever has the token that the server was started with."""
-_AUTHORED_ORIGINS = ("person", "agent")
-"""Origins of the lessons whose `context` was written by hand or by an agent, not taken from runs."""
 
 
 class Authenticator:
@@ -89,13 +88,7 @@ def require_admin(caller: Principal, to: str = "do this") -> None:
 
 def as_seen_by(caller: Principal, lessons: list[LearningPoint]) -> list[LearningPoint]:
     """Returns the lessons as the caller may see them: for an agent, without the tasks and ids of their runs."""
-    if caller.role == "admin":
-        return lessons
-    hidden: dict[str, object] = {"examples": [], "evidence": []}
-    return [
-        point.model_copy(update=hidden if point.origin in _AUTHORED_ORIGINS else hidden | {"context": ""})
-        for point in lessons
-    ]
+    return lessons if caller.role == "admin" else list(map(for_agents, lessons))
 
 
 # These are async only so that FastAPI does not start a thread for each.

@@ -21,7 +21,7 @@ from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.otlp import spans_and_scores
 from lessonbook.growth import RunOutline
-from lessonbook.recording.serialize import redacted, serialize_run
+from lessonbook.recording.serialize import redacted, serialize_run, storable_name
 from lessonbook.records import Experience, Skipped, digest
 from lessonbook.store import StoredRun
 from lessonbook.store.spans import SpanStore
@@ -93,8 +93,9 @@ class Collector:
         """Serializes the fields that a run is built from, redacted. Other attributes never reach the disk."""
         fields = vars(part)
         clean = redacted(fields, self._backend.redactor) | {name: fields[name] for name in _ID_FIELDS if name in fields}
-        if isinstance(part, Span) and part.group and clean["group"] != part.group:
-            clean["group"] = digest(part.group)  # Two secrets must not fall into one group.
+        for name in ("group", "user"):
+            if fields.get(name):
+                clean[name] = storable_name(fields[name], self._backend.redactor)
         return orjson.dumps(clean)
 
     def _convert_to_run(self, conn: sa.Connection, scope: str, trace: str) -> list[str]:

@@ -187,7 +187,8 @@ class _Loader:
 
     def read(self, record: Row) -> Row:
         given, columns = record["row"], self._columns[record["table"]]
-        row = {name: _decode_value(given[name], kind, nullable) for name, kind, nullable in columns}
+        # An older format lacks the columns that were added since, which may all be null.
+        row = {name: _decode_value(given.get(name), kind, nullable) for name, kind, nullable in columns}
         return row | {"scope": self._names[row["scope"]]} if "scope" in row else row
 
     def add(self, table: str, row: Row, size: int) -> None:

@@ -1,6 +1,6 @@
 """Lessons, every version of them, and the runs that support them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -56,6 +56,23 @@ class LessonStore:
         entry = {"timestamp": change.timestamp.timestamp(), "change": change.model_dump_json().encode()}
         self._db.run(conn, _ADD_VERSION, entry | {"scope": scope, "lesson": point.id, "version": version})
         return point
+
+    def rewrite(
+        self, conn: sa.Connection, scope: str, id: str, change: Callable[[LearningPoint], LearningPoint]
+    ) -> bool:
+        """Changes a lesson and each of its versions in place, with no trace. Returns whether any was changed."""
+        changed = [(old, change(old.point)) for old in self.history(scope, id)]
+        changed = [(old, point) for old, point in changed if point != old.point]
+        for old, point in changed:
+            entry = old.model_copy(update={"point": point}).model_dump_json().encode()
+            conn.execute(
+                versions.update().filter_by(scope=scope, lesson=id, version=point.version).values(change=entry)
+            )
+        point = change(current := self.get(scope, id))
+        if changed or point != current:
+            conn.execute(lessons.update().filter_by(scope=scope, id=id).values(point=point.model_dump_json().encode()))
+            conn.execute(scopes.update().filter_by(scope=scope).values(epoch=new_id()))
+        return bool(changed) or point != current
 
     def erase(self, conn: sa.Connection, scope: str, id: str) -> None:
         """Deletes a lesson, and the rows of every table that names it in a `lesson` column."""

@@ -10,6 +10,9 @@ from lessonbook.errors import StoreError
 from lessonbook.store.database import Database
 from lessonbook.store.schema import book_format, lessons, metadata, scopes, states, versions
 
+UNVETTED = "unvetted"
+"""The state of a scope whose lessons were written before values were told by their source."""
+
 
 class Migration(NamedTuple):
     """One step from a format to the next. `rows` also runs on each scope that is restored from an older dump."""
@@ -40,6 +43,7 @@ def _add_fields_to_lessons(conn: sa.Connection, scope: str) -> None:
 
 def _to_format_2(conn: sa.Connection, scope: str) -> None:
     _add_fields_to_lessons(conn, scope)
+    conn.execute(states.insert(), {"scope": scope, "name": UNVETTED, "value": b"1"})
     # What counting concluded is found anew, and its counts of which action came before which are no longer kept.
     conn.execute(states.delete().filter_by(scope=scope, name="conclusions"))
     if data := conn.scalar(sa.select(states.c.value).filter_by(scope=scope, name="census")):
@@ -50,7 +54,12 @@ def _to_format_2(conn: sa.Connection, scope: str) -> None:
         conn.execute(states.update().filter_by(scope=scope, name="census").values(value=orjson.dumps(counts)))
 
 
-MIGRATIONS = [Migration(rows=_to_format_2)]
+def _tables_of_format_2(conn: sa.Connection) -> None:
+    conn.execute(sa.text("ALTER TABLE runs ADD COLUMN user_key TEXT"))
+    conn.execute(sa.text("CREATE INDEX runs_by_user ON runs (scope, user_key)"))
+
+
+MIGRATIONS = [Migration(rows=_to_format_2, tables=_tables_of_format_2)]
 """Append only. The first takes a book from format 1 to format 2, and so on."""
 
 

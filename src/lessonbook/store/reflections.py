@@ -1,5 +1,7 @@
 """The history of reflections: a summary of each, and the full result of the latest."""
 
+import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 import orjson
@@ -58,6 +60,13 @@ class ReflectionStore:
         """Drops the results that name a run or a lesson, and keeps their summaries."""
         cites = reflections.c.result.contains(orjson.dumps(id).decode(), autoescape=True)
         conn.execute(reflections.update().filter_by(scope=scope).where(cites).values(result=None))
+
+    def erase_having(self, conn: sa.Connection, scope: str, values: Collection[str]) -> None:
+        """Drops the results that have one of these values as a whole word, and keeps their summaries."""
+        stored = sa.select(reflections.c.number, reflections.c.result).filter_by(scope=scope)
+        for number, result in conn.execute(stored.where(reflections.c.result.is_not(None))).all() if values else ():
+            if any(value in result and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", result) for value in values):
+                conn.execute(reflections.update().filter_by(number=number).values(result=None))
 
 
 def _metadata_number(result: ReflectionResult, name: str, default: float) -> float:

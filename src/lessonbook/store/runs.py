@@ -9,7 +9,7 @@ import orjson
 import sqlalchemy as sa
 
 from lessonbook.errors import NotFoundError, RefusedError
-from lessonbook.records import Experience, Outcome, RunSummary
+from lessonbook.records import Experience, Outcome, RunSummary, digest
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import bodies, runs
 from lessonbook.store.scopes import ScopeStore
@@ -118,6 +118,12 @@ class RunStore:
         with self._db.read() as conn:
             rows = conn.execute(candidates.where(runs.c.id.startswith(id, autoescape=True))).all()
         return {seq: name for seq, name in rows if id in (name, unaliased(name))}
+
+    def of_user(self, scope: str, user: str) -> dict[int, str]:
+        """Returns, by run number, the ids of a person's runs."""
+        with self._db.read() as conn:
+            rows = conn.execute(sa.select(runs.c.seq, runs.c.id).filter_by(scope=scope, user_key=digest(user)))
+            return {row.seq: row.id for row in rows}
 
     def delete(self, conn: sa.Connection, seq: int) -> None:
         conn.execute(runs.delete().where(runs.c.seq == seq))
@@ -232,6 +238,7 @@ def _to_row(scope: str, serialized: SerializedRun, change: int, feedback: dict[s
         "fingerprint": serialized.fingerprint,
         "task": run.task[:200].replace("\0", " "),
         "timestamp": run.timestamp.timestamp(),
+        "user_key": digest(run.user) if run.user else None,
         "steps": len(run.steps),
         "errors": sum(step.error is not None for step in run.steps),
         "success": run.success,

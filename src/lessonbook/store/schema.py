@@ -56,6 +56,8 @@ runs = Table(
     Column("success", Boolean),
     Column("judged", Boolean, nullable=False),
     Column("feedback", LargeBinary),  # The fields that have been revised since the body was written.
+    Column("user_key", Text),  # A hash of its `user`, which outlasts trimming.
+    Index("runs_by_user", "scope", "user_key"),
     Index("runs_by_id", "scope", "id", unique=True),
     Index("runs_by_change", "scope", "change"),
     Index("runs_in_order", "scope", "seq"),

@@ -1,18 +1,20 @@
 """Names for what a step did and how it failed, without the parts that vary from run to run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from lessonbook.records import Experience, Step, as_text
-from lessonbook.text.names import CHINESE_NAME, ROLE_IN_CHINESE, USER_NAME
+from lessonbook.text.interruptions import is_put_off, is_refusal
 from lessonbook.text.tool_errors import message_in
 from lessonbook.text.values import decoded
 
 BLANK = "…"
 CRASH = "(the run)"
 """Stands for the action in the key of an exception that ended a run."""
+ANYTHING = "⁎"
+"""In a lesson's target, it stands for words of the error that differ from person to person."""
 LONGEST = 160
 
 _SQL_KEYS = frozenset({"query", "sql", "statement", "sql_query", "q", "input"})
@@ -58,7 +60,6 @@ _VARIABLE = re.compile(
     | (?<=[a-z,]\ )[A-Z][a-z]+\b(?:\ [A-Z][a-z]+\b)* | \b[A-Z][a-z]+(?:\ [A-Z][a-z]+)+(?=\ [a-z])""",
     re.X | re.A,
 )
-_SOMEBODY = re.compile(rf"(?<={ROLE_IN_CHINESE}){CHINESE_NAME}|{USER_NAME}")
 _BLANKS = re.compile(rf"{BLANK}(?:[\s,]*{BLANK})+")
 
 
@@ -151,7 +152,7 @@ def variable_parts(step: Step) -> set[str]:
 @lru_cache(maxsize=4096)
 def _blank(text: str, constants: frozenset[str]) -> str:
     text = _VARIABLE.sub(lambda match: match[0] if match["status"] or match[0] in constants else BLANK, text)
-    return _BLANKS.sub(BLANK, _SOMEBODY.sub(BLANK, text))[:LONGEST].rstrip(" .。")
+    return _BLANKS.sub(BLANK, text)[:LONGEST].rstrip(" .。")
 
 
 def _strings(value: Any, depth: int = 6) -> Iterator[str]:
@@ -177,6 +178,21 @@ def failure_key(step: Step, named: str | None = None) -> str | None:
 
 def _complains(error: str) -> bool:
     return bool(_TELLING.search(error[:400]) or re.match(r"[\w/]+: ", headline(error)))
+
+
+def is_interruption(key: str) -> bool:
+    """Whether the key is of a call that was not made. Format 1 stored those as failures."""
+    return is_refusal(error := split_key(key)[1]) or is_put_off(error)
+
+
+def is_target(key: str, targets: Collection[str]) -> bool:
+    return key in targets or any(ANYTHING in target and _pattern(target).fullmatch(key) for target in targets)
+
+
+@lru_cache(maxsize=1024)
+def _pattern(target: str) -> re.Pattern[str]:
+    first, *middle, last = map(re.escape, target.split(ANYTHING))
+    return re.compile("".join([first, *(f"(?>.+?{part})" for part in middle), f".+{last}"]))
 
 
 def failure_keys(steps: Iterable[Step]) -> set[str]:

@@ -52,3 +52,8 @@ def scalar_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
+
+
+def significant_digits(number: str) -> str:
+    """The digits that 12.50 and 1250 have in common."""
+    return number.replace(".", "").strip("0")

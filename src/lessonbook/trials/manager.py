@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from lessonbook import defaults
 from lessonbook.errors import NotFoundError
-from lessonbook.records import Experience, Exposure, LearningPoint, Status, digest
+from lessonbook.records import Experience, Exposure, LearningPoint, Status, digest, trial_unit
 from lessonbook.store import Store
 from lessonbook.store.trials import DrawInputs, ExposureRow, TrialStore
-from lessonbook.text.signatures import failure_keys
+from lessonbook.text.signatures import failure_keys, is_target
 from lessonbook.trials.allocation import runs_needed
 from lessonbook.trials.effects import BookEffect, Effect, book_effect, effect_of, run_contribution
 from lessonbook.trials.tally import paired
@@ -48,7 +48,7 @@ class Trials:
     ) -> tuple[list[Exposure], list[LearningPoint]]:
         """Draws each lesson for a run, and returns the exposures and the shown lessons, annotated.
 
-        `unit` is the run's group, or else its id. `always` withholds nothing.
+        `unit` is from `trial_unit`. `always` withholds nothing.
         """
         draws = self._tables.draws(scope, [point.id for point in lessons], _unit_key(unit))
         exposures, seen = [], []
@@ -72,7 +72,7 @@ class Trials:
         if not exposures or run.origin == "imported":
             return
         # Lessons are written from practice tasks, so those say too little about other tasks to enter a trial.
-        unit = _unit_key(run.group or run.id) if run.origin == "live" else None
+        unit = _unit_key(trial_unit(run.group, run.id, run.timestamp)) if run.origin == "live" else None
         seen = {exposure.lesson: exposure for exposure in exposures}
         loaded = self._load(scope, seen, unit)
         failures = failure_keys(run.steps) if any(item.point.targets for item in loaded.values()) else set()
@@ -83,7 +83,8 @@ class Trials:
             if exposure.version >= trial.wording:
                 entry.wording, entry.unit = trial.wording, unit
             first = entry.unit is not None and counted is None
-            trial.add_run(entry, failures.isdisjoint(point.targets) if first and point.targets else None)
+            is_spared = not any(is_target(key, point.targets) for key in failures)
+            trial.add_run(entry, is_spared if first and point.targets else None)
             trial.set_outcome(entry, _outcome(run), bool(counted), self._learning_rate)
             entries.append(entry)
         self._tables.save_entries(conn, entries)
@@ -94,7 +95,8 @@ class Trials:
         """Counts a late or changed outcome in place of the run's earlier one."""
         all_entries = self._tables.entries(scope, seq)
         entries = [entry for entry in all_entries if entry.success != _outcome(run)]
-        loaded = self._load(scope, [entry.lesson for entry in entries], _unit_key(run.group or run.id))
+        unit = next((entry.unit for entry in entries if entry.unit is not None), None)
+        loaded = self._load(scope, [entry.lesson for entry in entries], unit)
         for entry in entries:
             item = loaded[entry.lesson]
             item.trial.set_outcome(entry, _outcome(run), bool(item.counted), self._learning_rate)

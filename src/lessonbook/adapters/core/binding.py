@@ -1,4 +1,4 @@
-"""Decides whether an adapter joins the run around it or starts one, and under which scope, id and group."""
+"""Decides whether an adapter joins the run around it or starts one, and under which scope, id, group and user."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +17,7 @@ class Labels(TypedDict, total=False):
     scope: str
     id: str | int | None
     group: str | int | None
+    user: str | int | None
 
 
 @dataclass
@@ -34,13 +35,13 @@ _recorded_run: ContextVar[Run | None] = ContextVar("lessonbook_covered", default
 
 @contextmanager
 def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
-    """Sets the scope, id or group of the runs that any adapter starts inside the block.
+    """Sets the scope, id, group or user of the runs that any adapter starts inside the block.
 
     Labels reach asyncio tasks, but not threads that you start. Await a coroutine, or read a generator, inside the
     block.
 
     Args:
-        **labels: Any of `scope`, `id` and `group`. A nested block inherits those that it does not set.
+        **labels: Any of `scope`, `id`, `group` and `user`. A nested block inherits those that it does not set.
 
     Yields:
         An object whose `id` is the id of the latest run in the block.
@@ -54,7 +55,7 @@ def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
         book.feedback(label.id, success=False, scope="acme")
     """
     if unknown := labels.keys() - Labels.__annotations__.keys():
-        raise UsageError(f"There is no label named {min(unknown)}. Give scope, id or group.")
+        raise UsageError(f"There is no label named {min(unknown)}. Give scope, id, group or user.")
     if "scope" in labels:
         checked_scope(labels["scope"])  # A tenant that is None must not fall into the shared scope.
     outer = _label.get()
@@ -117,7 +118,7 @@ class Binding:
         inherited = enclosing.scope if enclosing and enclosing.scope != DEFAULT_SCOPE else self.scope
         scope = label.given.get("scope", inherited)
         if enclosing and is_already_recorded():  # An agent that is called as a tool has a run of its own.
-            return RunTarget(self, scope, label, None, enclosing.group)
+            return RunTarget(self, scope, label, None, enclosing.group, enclosing.user)
         run, id = current_run(), label.given.get("id")
         fits = run and run.recorder is self.book.recorder and run.scope == scope and (id is None or str(id) == run.id)
         return RunTarget(self, scope, label, run if fits else None)
@@ -132,10 +133,14 @@ class RunTarget:
     label: Label
     joined: Run | None
     group: str | None = None
+    user: str | None = None
 
     def run(self, task: Any = None, id: str | None = None) -> Run:
         given = self.label.given
         id = id if given.get("id") is None else str(given["id"])
-        run = self.joined or self.binding.book.run(task, id=id, group=given.get("group", self.group), scope=self.scope)
+        group, user = given.get("group", self.group), given.get("user", self.user)
+        run = self.joined or self.binding.book.run(task, id=id, group=group, user=user, scope=self.scope)
+        if run.user is None and user not in (None, ""):
+            run.user = str(user)
         self.label.id = run.id
         return run

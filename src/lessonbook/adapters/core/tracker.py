@@ -19,6 +19,7 @@ from lessonbook.adapters.core.messages import (
 from lessonbook.formats.core.messages import Conversation, step_outcome
 from lessonbook.records import as_text, digest
 from lessonbook.run import Run
+from lessonbook.text.asked_secrets import without_asked_secret
 
 MAX_GREETING_CHARS = 12
 
@@ -133,14 +134,16 @@ class RunTracker(Generic[Message]):
         """Takes the newest question as the task. What came before it belongs to earlier runs."""
         questions = [at for at, message in enumerate(history) if message.is_question]
         self.question = history[questions[-1]].text if questions else ""
+        asked = history[questions[-1] - 1].text if questions and questions[-1] else ""
+        said = without_asked_secret(asked, self.question)
         if not self.target.joined:
-            self.run.task = self.question or self.run.task
+            self.run.task = said or self.run.task
             self.run.tools = None if request.has_more_tools else request.tools
             if self.run.group is None and any(one.is_reply for one in history[: max(questions, default=0)]):
                 # The turns of one conversation are not independent evidence.
                 self.run.group = self._conversation_group(*history[questions[0] : questions[0] + 2])
         elif self._shared.is_asked and self.question:
-            self.run.say("user", self.question)
+            self.run.say("user", said)
         self._shared.is_asked = True
         rest = history[questions[-1] + 1 :] if questions else history
         self._since = 0 if rest else self._since

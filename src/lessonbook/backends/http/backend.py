@@ -146,6 +146,7 @@ class HttpBackend:
     runs = _route("GET", "runs", LocalBackend.runs)
     scopes = _route("GET", "scopes", LocalBackend.scopes)
     forget = _route("POST", "forget", LocalBackend.forget)
+    forget_user = _route("POST", "forget/user", LocalBackend.forget_user)
     trim = _route("POST", "trim", LocalBackend.trim)
     reflections = _route("GET", "reflections", LocalBackend.reflections)
     keep_reflection = _route("POST", "reflections", LocalBackend.keep_reflection)

@@ -11,13 +11,13 @@ from lessonbook.checks.backtest import backtest
 from lessonbook.errors import LessonbookError, UsageError
 from lessonbook.faults import FaultLog
 from lessonbook.lessons import moderation
-from lessonbook.lessons.assignment import Assigner, Assignment
+from lessonbook.lessons.assignment import Assigner, Assignment, for_agents
 from lessonbook.lessons.curator import Curator
 from lessonbook.lessons.moderation import Decision
 from lessonbook.recall.embedding import load_embedder
 from lessonbook.recall.retriever import Retriever
 from lessonbook.recording.ingest import Ingester
-from lessonbook.recording.serialize import redacted, serialize_run
+from lessonbook.recording.serialize import redacted, serialize_run, storable_name
 from lessonbook.records import (
     LIVE,
     Backtest,
@@ -137,6 +137,11 @@ class LocalBackend:
 
         return forget_scope(self.store, scope) if id is None else forget_run(self.store, self.trials, scope, id)
 
+    def forget_user(self, scope: str, user: str) -> int:
+        from lessonbook.backends.local.forgetting import forget_user
+
+        return forget_user(self.store, self.trials, scope, storable_name(user, self.redactor))
+
     def trim(self, scope: str, retention: Retention) -> int:
         from lessonbook.backends.local.trimming import trim
 
@@ -179,7 +184,8 @@ class LocalBackend:
     # Lessons
 
     def recall(self, scope: str, task: str, tools: Collection[str] | None) -> list[LearningPoint]:
-        return self.trials.annotate(scope, self._assigner.fitting(scope, task, tools, wait=True))
+        fitting = self._assigner.fitting(scope, task, tools, wait=True)
+        return list(map(for_agents, self.trials.annotate(scope, fitting)))
 
     def add_lesson(self, scope: str, point: LearningPoint, pinned: bool, by: str) -> LearningPoint:
         """Stores a lesson. One that was learned from runs, and is not pinned, still needs `MIN_GROUPS` groups."""

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from lessonbook.forks import on_fork
+from lessonbook.forks import held_off, on_fork
 from lessonbook.records import ReflectionType
 from lessonbook.reflection.runner import ReflectionRunner
 from lessonbook.settings import Settings
@@ -12,6 +12,8 @@ from lessonbook.settings import Settings
 PAUSE_FACTOR = 9
 """After each reflection the thread sleeps for this many times the CPU time that it used."""
 MAX_PAUSE_S = 10.0
+START_DELAY_S = 3.0
+"""The thread begins with the first write, or after this long. So a preloading server forks its workers at once."""
 RETRY_S = 30.0
 """Seconds until a scope is checked again, after a failure or while the LLM has work left on it."""
 
@@ -63,6 +65,8 @@ class BackgroundReflector:
         self._thread = threading.Thread(target=self._work, name="lessonbook-reflection", daemon=True)
 
     def _work(self) -> None:
+        with self._wake:
+            self._wake.wait_for(lambda: self._due_at or self._closing.is_set(), START_DELAY_S)
         self._check_all_scopes(self._min_changes)
         next_sweep = time.monotonic() + self._interval
         while not self._closing.is_set():
@@ -80,7 +84,8 @@ class BackgroundReflector:
 
     def _check_all_scopes(self, min_changes: int) -> None:
         try:
-            scopes = self._scopes()
+            with held_off():
+                scopes = self._scopes()
         except Exception as error:  # noqa: BLE001 - the thread must outlive any fault.
             self._on_fault("reflect", error)
             return
@@ -95,13 +100,14 @@ class BackgroundReflector:
             self._changes_needed.pop(scope, None)
         began, retry_in = time.thread_time(), None
         try:
-            backlog = self._reflector.backlog(scope)
-            # Work that was interrupted by a failure or an exit does not wait for further runs.
-            if backlog >= min_changes or self._reflector.model_has_work(scope, begun=backlog > 0):
-                if self._reflector.on_book(scope, ReflectionType.SELF_EVALUATION, self._stop, wait=False) is None:
-                    retry_in = 1.0
-                backlog = 0
-            retry_in = retry_in or (RETRY_S if self._reflector.model_is_behind(scope) else None)
+            with held_off():
+                backlog = self._reflector.backlog(scope)
+                # Work that was interrupted by a failure or an exit does not wait for further runs.
+                if backlog >= min_changes or self._reflector.model_has_work(scope, begun=backlog > 0):
+                    if self._reflector.on_book(scope, ReflectionType.SELF_EVALUATION, self._stop, wait=False) is None:
+                        retry_in = 1.0
+                    backlog = 0
+                retry_in = retry_in or (RETRY_S if self._reflector.model_is_behind(scope) else None)
         except Exception as error:  # noqa: BLE001 - the thread must outlive any fault.
             self._on_fault("reflect", error)
             backlog, retry_in = 0, RETRY_S

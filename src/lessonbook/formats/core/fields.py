@@ -31,6 +31,7 @@ THREAD_IDS = (
 SESSION_IDS = ("session_id", "conversation_id", "thread_id", "chat_id")
 IDS = ("id", *THREAD_IDS, "uuid")
 GROUPS = ("group", "task_id", "group_id", "instance_id", "problem_id", "question_id", "example_id", "case_id")
+USERS = ("user_id", "customer_id", "end_user_id")
 TASKS = ("task", "input", "prompt", "question", "query", "instruction", "user_input", "user_message", "request")
 OUTPUTS = ("output", "final_answer", "final_output", "response", "answer", "completion", "reply")
 _TOTAL_TOKENS = ("total_tokens", "total", "totalTokens", "totalTokenCount", "total_token_count")

@@ -30,6 +30,7 @@ class Span:
     instructions: str = ""
     tokens: int = 0
     group: str | None = None
+    user: str | None = None
     whole: bool = False
     """Whether the record that held it also held the rest of its trace."""
     children: list["Span"] = field(default_factory=list)

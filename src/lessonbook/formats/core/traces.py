@@ -123,7 +123,8 @@ class Traces:
                 conversation, details = rebuild_conversation(span)
                 if conversation.steps:
                     runs.append(conversation.run(id=f"{trace}-{span.id}", group=group or trace, **details))
-        return runs
+        user = next(filter(None, (span.user for span in spans)), None)
+        return [run.model_copy(update={"user": user}) for run in runs] if user else runs
 
     def _run(self, top: Span, id: str, group: str | None, scored_spans: set[str | None]) -> Experience:
         """Builds the run below a span. The scores of the `scored_spans` give its outcome."""

@@ -1,5 +1,7 @@
 """What examining an error, or a tool's outcomes, has shown. It is kept until there is news."""
 
+from collections.abc import Mapping
+
 import sqlalchemy as sa
 from pydantic import ConfigDict, TypeAdapter
 
@@ -49,6 +51,13 @@ class Conclusion(Record):
     ) -> "Conclusion":
         outcomes = {subject: _outcomes(counts, subject) for subject in subjects}
         return cls(remedies=remedies, temporary=temporary, outcomes=outcomes, tries=_tries(counts, subjects))
+
+    def renamed(self, names: Mapping[str, str]) -> "Conclusion":
+        def renamed(keys: list[str]) -> list[str]:
+            return [names[key] for key in keys if key in names] or [""] * bool(keys)
+
+        remedies = [remedy.model_copy(update={"keys": renamed(remedy.keys)}) for remedy in self.remedies]
+        return self.model_copy(update={"remedies": remedies, "temporary": renamed(self.temporary)})
 
     def stands(self, counts: Counts, subjects: list[str]) -> bool:
         """Until a tenth more runs hit the failure, get an outcome or call the action. With few runs, until any does."""

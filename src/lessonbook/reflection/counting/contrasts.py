@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
-from lessonbook.lessons.anonymize import count_people
 from lessonbook.records import MIN_GROUPS
 from lessonbook.reflection.counting import miner
 from lessonbook.reflection.counting.counts import Counts, RunDigest
@@ -101,7 +100,7 @@ def find_contrast(history: RunHistory, named: str) -> Contrast | None:
             p_value = fisher(inside, outside) * (len(singles) if tried is singles else len(singles) ** 2 / 2)
             if is_large and p_value <= RISK and fisher(*split.rates(by_group=True)) <= RISK:
                 failed = [call.stored for call in _runs(split.fired).values() if not call.stored.run.success]
-                if count_people(stored.run for stored in failed) >= MIN_GROUPS:
+                if history.provenance(failed).are_several_people(stored.run for stored in failed):
                     found.append(
                         ((p_value, len(condition.check)), Contrast(sample, condition, failed, inside, outside))
                     )

@@ -152,6 +152,20 @@ class Counts:
         self._evict()
         return {number for numbers in weighted for number in numbers}
 
+    def renamed(self, names: Mapping[str, str]) -> "Counts":
+        """A copy in which the subjects that get one name are one."""
+        other = Counts()
+        for subject in self.runs:
+            name = names.get(subject, subject)
+            other.runs[name].update(self.runs[subject])
+            other.groups[name].update(self.groups[subject])
+            other.latest.setdefault(name, {}).update(self.latest.get(subject, {}))
+        for name, merged in Counter(names.values()).items():
+            if merged > 1:  # A run or a group that hit several of them has been counted for each.
+                other.runs[name]["runs"] = min(other.runs[name]["runs"], self.runs[ALL]["runs"])
+                other.groups[name]["groups"] = 0
+        return other
+
     def failures(self) -> list[str]:
         return [subject for subject, counts in self.runs.items() if counts["errors"]]
 

@@ -3,22 +3,20 @@
 import re
 
 from lessonbook.checks import PlannedCall, compile_check, replay
-from lessonbook.lessons.anonymize import StandIns, Vocabulary, significant_digits
-from lessonbook.records import MIN_GROUPS, Example, Experience, Step, as_text
+from lessonbook.privacy.stand_ins import with_stand_ins
+from lessonbook.records import MIN_GROUPS, Example, Experience, as_text
 from lessonbook.reflection.counting.episodes import Episode
 from lessonbook.reflection.counting.remedies.base import Remedy
 from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.text.actions import is_idle
+from lessonbook.text.clipping import GAP
 from lessonbook.text.injection import looks_like_injection
-from lessonbook.text.values import leaves
+from lessonbook.text.values import leaves, significant_digits
 
 MAX_RESULT_CHARS = 200
 MAX_EXAMPLE_CHARS = 900
 MAX_STEPS = 4
 MAX_CANDIDATES = 12
-MAX_STAND_INS = 0.4
-"""The share of a task's words that may be stand-ins."""
-_VOCABULARY_RUNS = 100
 
 _PROSE = re.compile(r"(?:\b[^\W\d_]+[ ,:]+){3}[^\W\d_]|[\u3400-\u9fff]{8}")
 _WORDS = re.compile(r"[\u3400-\u9fff]|\b[^\W\d_]+\b")
@@ -26,24 +24,22 @@ _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def worked_example(sample: FailureSample, remedy: Remedy, lesson: str) -> Example | None:
-    """The example that needs the fewest stand-ins, from a run that passed if there is one.
+    """The example that loses the fewest words, from a run that passed if there is one.
 
     The constants that the lesson quotes stay as they are.
     """
-    if not remedy.prevents or len(remedy.episodes) < MIN_GROUPS:
+    if not remedy.prevents or len(remedy.episodes) < MIN_GROUPS or not sample.has_several_people:
         return None
     found = [(one, plain) for one in remedy.episodes if (plain := _as_it_should_have_gone(one, remedy))]
     if not found:
         return None
-    recent = sample.history.runs(list(sample.history.window)[:_VOCABULARY_RUNS])
-    runs = {stored.seq: stored.run for stored in (*recent, *(episode.stored for episode in sample.by_group[:40]))}
-    vocabulary, ranked = Vocabulary(runs.values()), []
+    ranked = []
     for episode, plain in found[:MAX_CANDIDATES]:
-        masked = _with_stand_ins(plain, StandIns(vocabulary, constants=lesson))
-        words = list(zip(_WORDS.findall(plain.task), _WORDS.findall(masked.task), strict=False))
-        replaced = sum(old != new for old, new in words) / max(1, len(words))
-        if replaced <= MAX_STAND_INS and _still_adds_up(plain, masked) and not _is_warned_of(masked, remedy, sample):
-            ranked.append(((episode.run.success is not True, replaced, len(as_text(plain))), masked))
+        masked = with_stand_ins(plain, sample.provenance, lesson)
+        lost = 1 - len(_WORDS.findall(masked.task)) / max(1, len(_WORDS.findall(plain.task)))
+        has_whole_calls = GAP not in as_text([step.arguments for step in masked.steps])
+        if has_whole_calls and _still_adds_up(plain, masked) and not _is_warned_of(masked, remedy, sample):
+            ranked.append(((episode.run.success is not True, lost, len(as_text(plain))), masked))
     return min(ranked, key=lambda item: item[0])[1] if ranked else None
 
 
@@ -69,16 +65,6 @@ def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
     )
     text = as_text(example)
     return example if len(text) <= MAX_EXAMPLE_CHARS and not looks_like_injection(text) else None
-
-
-def _with_stand_ins(plain: Example, stand_ins: StandIns) -> Example:
-    parts = [part for step in plain.steps for part in (step.arguments, step.result)]
-    task, output, *parts = stand_ins.together([plain.task, plain.output, *parts])
-    steps = [
-        Step(tool=step.tool, arguments=arguments, result=result)
-        for step, arguments, result in zip(plain.steps, parts[::2], parts[1::2], strict=True)
-    ]
-    return Example(task=task, steps=steps, output=output)
 
 
 def _still_adds_up(plain: Example, masked: Example) -> bool:

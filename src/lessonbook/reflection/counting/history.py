@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 
+from lessonbook.privacy import Provenance
+from lessonbook.privacy.sources import RunSources
 from lessonbook.reflection.counting.counts import Counts, RunDigest
 from lessonbook.store import StoredRun
 
@@ -11,6 +13,7 @@ WINDOW = 2000
 """The latest runs, among which working calls are looked for."""
 MAX_RUNS_PER_GROUP = 4
 _MAX_CACHED_RUNS = 1000
+_COMPARED_RUNS = 40
 
 Load = Callable[[Collection[int]], Iterable[StoredRun]]
 """Gives runs by their numbers."""
@@ -22,6 +25,7 @@ class RunHistory:
         self.load = load
         self._latest_digests = latest_digests
         self._cached: dict[int, StoredRun] = {}
+        self._sources: dict[int, RunSources] = {}
 
     @cached_property
     def window(self) -> Mapping[int, RunDigest]:
@@ -47,6 +51,17 @@ class RunHistory:
         if missing := set(numbers) - self._cached.keys():
             self._cached |= {stored.seq: stored for stored in self.load(missing)}
         return [self._cached[number] for number in sorted(set(numbers), reverse=True) if number in self._cached]
+
+    def provenance(self, about: Iterable[StoredRun]) -> Provenance:
+        """Tells the constants of these runs. The latest others show what is rare."""
+        if len(self._sources) > _MAX_CACHED_RUNS:
+            self._sources = {}
+        runs = {stored.seq: stored.run for stored in (*about, *self._latest)}
+        return Provenance(runs.values(), self._sources)
+
+    @cached_property
+    def _latest(self) -> list[StoredRun]:
+        return self.runs(list(self._latest_digests(_COMPARED_RUNS)))
 
     def digest(self, stored: StoredRun) -> RunDigest:
         """The stored digest, unless the run has grown since it was counted."""

@@ -4,6 +4,7 @@ Among hundreds of candidates, some separate a few failures by luck. So a conditi
 their number, and the search must find it again, and be right, when each part of the groups is left out in turn.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +14,6 @@ from math import prod
 
 from lessonbook.checks import compile_check
 from lessonbook.errors import UsageError
-from lessonbook.lessons.anonymize import count_people, significant_digits
 from lessonbook.records import MIN_GROUPS
 from lessonbook.reflection.counting.remedies import CONDITIONS
 from lessonbook.reflection.counting.remedies.base import Condition, Fix, Remedy
@@ -21,13 +21,14 @@ from lessonbook.reflection.counting.samples import CallSample, FailureSample, Pa
 from lessonbook.stats import Rate, fisher
 from lessonbook.text.plurals import counted
 from lessonbook.text.signatures import label, variable_parts
-from lessonbook.text.values import leaves, scalar_text
+from lessonbook.text.values import leaves, scalar_text, significant_digits
 from lessonbook.text.words import words
 
 MAX_CANDIDATES = 600
 """Of each kind."""
 MAX_CONDITIONS = 2
 FOLDS = 4
+_FIELDS = re.compile(r'\.(\w+)\b(?!\()|\["(.*?)"\]')
 
 
 class Pointer(IntEnum):
@@ -97,7 +98,7 @@ def separating(sample: FailureSample, incumbents: Collection[str]) -> list[Candi
         if condition.is_exact and any(call.verdict(condition.check) is False for call in sample.failed):
             continue
         bothered = sample.false_alarms(condition.check, len(caught))
-        if bothered is not None and not (condition.quotes_values and _is_about_few_people(caught)):
+        if bothered is not None and _may_be_quoted(sample, condition, caught):
             bonus = _INCUMBENT_BONUS if condition.check in incumbents else 1.0
             found.append((kind, Candidate(condition, caught, bothered, pointer, _mended(sample, caught), bonus)))
     kinds = Counter(pointer for _, pointer in tried)
@@ -174,8 +175,11 @@ def _words_of_error(call: PastCall) -> set[str]:
     return {part.removesuffix(".0") for part in parts if len(part) > 1} | variable_parts(call.step)
 
 
-def _is_about_few_people(caught: list[PastCall]) -> bool:
-    return count_people(call.stored.run for call in caught) < MIN_GROUPS
+def _may_be_quoted(sample: FailureSample, condition: Condition, caught: list[PastCall]) -> bool:
+    """What holds for different people is nobody's own. Otherwise it may have only the developer's names."""
+    if sample.provenance.are_several_people(call.stored.run for call in caught):
+        return True
+    return not condition.quotes_values and sample.may_name(" ".join(map("".join, _FIELDS.findall(condition.check))))
 
 
 def _mended(sample: FailureSample, caught: list[PastCall]) -> set[str]:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from lessonbook.privacy.tokens import Token, masked, terms
 from lessonbook.records import Step, as_text
 from lessonbook.reflection.counting.episodes import Episode
 from lessonbook.reflection.counting.samples import FailureSample
@@ -22,9 +23,6 @@ MAX_RULE_CHARS = 400
 ALIKE = 0.9
 """The share of the errors that must have a word for it to be a constant."""
 
-_WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+(?:[-.@/:+'][^\W\u3400-\u9fff]+)*")
-_GAPS = re.compile(rf"""(["'`]?)[#$/~-]*{GAP}(?:[\s,#$/-]*{GAP})*\1""")
-_ADDRESS = re.compile(r"@|(?:^|/)(?:home|Users)/")
 _FIRST_CLAUSE = re.compile(r"^(.{12,}?)(?:, | [-–—] | \(|，).*")
 _TRAILING_GAP = re.compile(rf"\s*(?:[,;，；]|\s\()[^,;，；(]{{0,30}}{GAP}\W*$")
 
@@ -51,6 +49,13 @@ _OTHER_ACTION = re.compile(
     r"|://|先|之前|调用|执行|联系",
     re.I,
 )
+_DUTY = re.compile(r"\b(?:must|should|shall|ha(?:s|ve) to|needs? to|required to) (?:\w+ly |also |always )?", re.I)
+_DESCRIBES_A_CALL = re.compile(
+    r"not\b|never\b|be\b(?! \w+(?:ed|ent|aid)\b)|(?:be )?(?:giv|pass|provid|specif|suppl|set|us|writ|enter|format"
+    r"|express|encod|round|quot|includ|contain|ha[sv]|match|equal|start|begin|end|add up|sum|lie|fall|differ)",
+    re.I,
+)
+"""What may follow a duty in a rule about the call itself. Any other verb is taken for an order."""
 _FILLER = frozenset(words("invalid error value argument parameter field request input valid provided given"))
 
 
@@ -65,11 +70,14 @@ def short_quote(sample: FailureSample) -> str:
     """Enough of the error to recognise it by. The less that is quoted, the safer."""
     sentence = first_sentence(_constant_text(sample, headline(sample.by_group[0].failed.error or "")))
     text = clip(_FIRST_CLAUSE.sub(r"\1", sentence), MAX_QUOTE_CHARS, whole_words=True)
-    return text if any(map(str.isalpha, text)) and not looks_like_injection(sentence) else ""
+    is_readable = any(map(str.isalpha, text)) and sample.has_several_people
+    return text if is_readable and not looks_like_injection(sentence) else ""
 
 
 def stated_rule(sample: FailureSample) -> StatedRule | None:
     """The sentences of the error that say what a call must be like, whole and with their constants."""
+    if not sample.has_several_people:
+        return None
     failed = sample.by_group[0].failed
     sentences = [_TRAILING_GAP.sub("", one) for one in split_sentences(_constant_text(sample, _message(failed)))]
     known = _FILLER.union(words(" ".join(sample.actions)))
@@ -83,7 +91,7 @@ def stated_rule(sample: FailureSample) -> StatedRule | None:
         and not looks_like_injection(sentences[rules[0] - 1])
     ):
         rules.insert(0, rules[0] - 1)
-    own = [at for at in rules if not _OTHER_ACTION.search(sentences[at])]
+    own = [at for at in rules if not _orders_other_action(sample, sentences[at])]
     is_order = not any(_is_rule(sentences[at], known) for at in own)
     text = " ".join(sentences[at] for at in (rules if is_order else own)).rstrip(".。 ")
     return StatedRule(text, named_arguments(sample, text), is_order) if len(text) <= MAX_RULE_CHARS else None
@@ -120,21 +128,26 @@ def _message(step: Step) -> str:
 def _constant_text(sample: FailureSample, text: str) -> str:
     """The text of one error, with a gap for each word that may not be quoted."""
     episodes = sample.by_group
-    having = Counter(word.casefold() for one in episodes for word in set(_WORD.findall(_message(one.failed))))
-    plain = set(_WORD.findall(signature(episodes[0].failed)))
-    instructions = set(_WORD.findall(episodes[0].run.instructions[:50_000]))
+    having = Counter(term for one in episodes for term in terms(_message(one.failed)))
+    plain, groups = terms(signature(episodes[0].failed)), {episode.digest.group for episode in episodes}
 
-    def is_constant(word: str) -> bool:
-        if having[word.casefold()] < ALIKE * len(episodes):
+    def is_quotable(token: Token) -> bool:
+        if all(having[term] < ALIKE * len(episodes) for term in token.terms):
             return False
-        if word in plain or word in instructions:
-            return True
-        is_given = all(call.state.seen(word) for call in sample.failed if call.group in groups) and sample.failed
-        return sample.has_several_people and not is_given and not _ADDRESS.search(word)
+        if not sample.provenance.is_constant(token):
+            return False
+        # What looks like a value, and was given in every run, is an echo, however many people gave it.
+        is_echo = sample.failed and all(call.state.seen(token.text) for call in sample.failed if call.group in groups)
+        return not plain.isdisjoint(token.terms) or not is_echo or token.text in episodes[0].run.instructions
 
-    groups = {episode.digest.group for episode in episodes}
-    marked = _WORD.sub(lambda word: word[0] if is_constant(word[0]) else GAP, text)
-    return _GAPS.sub(GAP, marked).replace('"', "'").replace("”", "'").replace("“", "'")
+    return masked(text, is_quotable).replace('"', "'").replace("”", "'").replace("“", "'")
+
+
+def _orders_other_action(sample: FailureSample, sentence: str) -> bool:
+    return bool(_OTHER_ACTION.search(sentence)) or any(
+        not _DESCRIBES_A_CALL.match(sentence, duty.end()) and not named_arguments(sample, sentence[: duty.start()])
+        for duty in _DUTY.finditer(sentence)
+    )
 
 
 def _is_rule(sentence: str, known: frozenset[str]) -> bool:

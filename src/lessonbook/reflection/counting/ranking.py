@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from math import sqrt
 from statistics import NormalDist
 
 from lessonbook.records import MIN_GROUPS
 from lessonbook.reflection.counting.counts import ALL, Counts
-from lessonbook.text.signatures import CRASH, split_key
+from lessonbook.reflection.counting.public_keys import is_recognisable
+from lessonbook.text.signatures import CRASH, is_interruption, split_key
 
 COSTLIEST = 30
 NEWEST = 20
@@ -42,12 +44,14 @@ def error_of(key: str) -> str:
     return " ".join(words) if len(words) > 1 and ":" not in named and named != CRASH else key
 
 
-def worth_examining(counts: Counts) -> dict[str, list[str]]:
-    """The keys of each recurring error that a reflection covers, costliest first."""
+def worth_examining(counts: Counts, public: Mapping[str, str]) -> dict[str, list[str]]:
+    """The keys of each recurring error that a reflection covers, costliest first. `public` is `public_keys`."""
     cost, errors = costs(counts), defaultdict(list)
     for key in sorted(cost, key=lambda key: (-cost[key], key)):
-        if counts.sample(key):
-            errors[error_of(key)].append(key)
+        if counts.sample(key) and not is_interruption(key):
+            is_masked = public[key] != key and is_recognisable(key, public[key])
+            errors[public[key] if is_masked else error_of(key)].append(key)
+    names = {keys[0]: error for error, keys in errors.items()}
     recurring = [
         keys
         for keys in errors.values()
@@ -56,7 +60,7 @@ def worth_examining(counts: Counts) -> dict[str, list[str]]:
     ]
     recurring.sort(key=lambda keys: -sum(map(cost.__getitem__, keys)))
     newest = sorted(recurring[COSTLIEST:], key=lambda keys: -max(counts.sample(key)[0] for key in keys))
-    return {error_of(keys[0]): keys for keys in recurring[:COSTLIEST] + newest[:NEWEST]}
+    return {names[keys[0]]: keys for keys in recurring[:COSTLIEST] + newest[:NEWEST]}
 
 
 def _groups(counts: Counts, key: str) -> int:

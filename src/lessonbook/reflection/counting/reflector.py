@@ -11,6 +11,7 @@ from lessonbook.reflection.counting import conclusions, results
 from lessonbook.reflection.counting.counts import Counts, RunDigest
 from lessonbook.reflection.counting.history import RunHistory
 from lessonbook.reflection.counting.notes import from_notes
+from lessonbook.reflection.counting.public_keys import public_keys
 from lessonbook.reflection.counting.stored_counts import latest_digests, update_counts
 from lessonbook.reflection.counting.teaching import Teacher
 from lessonbook.reflection.details import ReflectionDetails
@@ -38,17 +39,18 @@ class CountingReflector:
         known = {point.id: point for point in self._store.lessons.written_by(scope, "counting")}
         earlier, points = conclusions.load(self._store, scope, known)
         reach = partial(self._retriever.count_fitting, scope)
-        teacher = Teacher(history, reach, self._curator, known, (self._store, scope) if store else None)
+        public = public_keys(history)
+        teacher = Teacher(history, public, reach, self._curator, known, (self._store, scope) if store else None)
         concluded = teacher.conclude(earlier, stop)
         if store:
             conclusions.save(self._store, scope, concluded, forget_marker)
-        result = results.on_counts(counts, concluded, points | teacher.taught, recent, history.load, type)
+        result = results.on_counts(counts, public, concluded, points | teacher.taught, recent, history.load, type)
         new_lessons = len({id for id, point in teacher.taught.items() if point.origin == "counting"} - known.keys())
         details = ReflectionDetails(new_runs=new_runs, new_lessons=new_lessons)
         return result.model_copy(update={"metadata": result.metadata | details.as_dict()})
 
     def on_notes(self, scope: str, since: int) -> list[LearningPoint]:
-        """Stores the advice in the feedback that came after this change."""
+        """Stores drafts from the notes that came after this change."""
         noted = self._store.runs.with_notes_since(scope, since)
         drafts = from_notes(noted, self._store.runs.latest(scope, RECENT_RUNS)) if noted else []
         points = [self._curator.offer(scope, draft, support) for draft, support in drafts]
@@ -62,8 +64,9 @@ class CountingReflector:
             lambda numbers: [stored[number] for number in numbers],
             lambda limit: {number: digests[number] for number in range(len(digests))[::-1][:limit]},
         )
-        teacher = Teacher(history, partial(self._retriever.count_fitting, None), self._curator, {}, None)
+        public = public_keys(history)
+        teacher = Teacher(history, public, partial(self._retriever.count_fitting, None), self._curator, {}, None)
         concluded = teacher.conclude({}, stop)
         return results.on_counts(
-            history.counts, concluded, teacher.taught, stored[::-1][:RECENT_RUNS], history.load, type
+            history.counts, public, concluded, teacher.taught, stored[::-1][:RECENT_RUNS], history.load, type
         )

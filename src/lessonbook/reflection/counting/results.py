@@ -45,14 +45,16 @@ FOCUS: dict[ReflectionType, tuple[str, tuple[str, ...]]] = {
 
 def on_counts(
     counts: Counts,
+    public: Mapping[str, str],
     conclusions: Conclusions,
     points: Mapping[str, LearningPoint],
     recent: list[StoredRun],
     load: Load,
     type: ReflectionType,
 ) -> ReflectionResult:
-    """`points` holds the lessons that the conclusions name."""
-    analysis = Analysis(counts, conclusions, load)
+    """`points` holds the lessons that the conclusions name. Failures are shown by their `public` keys."""
+    conclusions = {name: one.renamed(public) for name, one in conclusions.items()}
+    analysis = Analysis(counts.renamed(public), conclusions, load)
     grounds: dict[str, str] = {}
     for remedy in (remedy for conclusion in conclusions.values() for remedy in conclusion.remedies):
         if remedy.lesson and points[remedy.lesson].status != "retired":

@@ -7,7 +7,9 @@ from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from lessonbook.checks import PlannedCall, RunState, compile_check, replay
-from lessonbook.lessons.anonymize import count_people
+from lessonbook.privacy import Provenance
+from lessonbook.privacy.people import MAX_GROUPS_OF_ONE_PERSON
+from lessonbook.privacy.tokens import tokens
 from lessonbook.records import MIN_GROUPS, Step, as_text
 from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.reflection.counting.episodes import Episode
@@ -22,6 +24,7 @@ MAX_WORKING_CALLS = 300
 MAX_FAILED_CALLS_PER_RUN = 4
 MAX_WORKING_CALLS_PER_RUN = 8
 MAX_NAMED_ACTIONS = 4
+MAX_QUOTED_RUNS = MAX_GROUPS_OF_ONE_PERSON + 2
 Item = TypeVar("Item")
 
 
@@ -117,6 +120,7 @@ class FailureSample(CallSample):
     @classmethod
     def of(cls, history: RunHistory, keys: Sequence[str]) -> "FailureSample | None":
         """None if the runs have all been trimmed."""
+        keys = sorted(keys, key=lambda key: -max(history.counts.sample(key), default=0))[:MAX_FAILING_RUNS]
         wanted = set(keys)
         numbers = history.numbers(lambda digest: any(key in wanted for _, key in digest.steps), MAX_FAILING_RUNS)
         # A rare key, or one that has not struck lately, must have its own runs too.
@@ -146,7 +150,15 @@ class FailureSample(CallSample):
     @cached_property
     def has_several_people(self) -> bool:
         """Whether enough different people hit the failure that what their errors share is nobody's own."""
-        return count_people(episode.run for episode in self.episodes) >= MIN_GROUPS
+        return self.provenance.are_several_people(episode.run for episode in self.episodes)
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        return self.history.provenance(episode.stored for episode in self.by_group[:MAX_QUOTED_RUNS])
+
+    def may_name(self, names: str) -> bool:
+        """Whether these names of arguments and fields are the developer's. A key can be somebody's name too."""
+        return all(map(self.provenance.is_named, tokens(names)))
 
     @property
     def signature(self) -> str:

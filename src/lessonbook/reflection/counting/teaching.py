@@ -1,7 +1,7 @@
 """One reflection's pass: examines the errors and tools that have news, and adds, updates or retires lessons."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lessonbook.lessons.curator import Curator, citation_fields
 from lessonbook.records import LearningPoint
@@ -9,12 +9,14 @@ from lessonbook.reflection.counting.conclusions import EVIDENCE, Conclusion, Con
 from lessonbook.reflection.counting.contrasts import find_contrast, worth_contrasting
 from lessonbook.reflection.counting.examination import Examination, examine
 from lessonbook.reflection.counting.history import RunHistory
+from lessonbook.reflection.counting.public_keys import is_recognisable
 from lessonbook.reflection.counting.ranking import worth_examining
 from lessonbook.reflection.counting.remedies.base import Fix
 from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.reflection.counting.supersession import contradicted, refutation
 from lessonbook.reflection.counting.writing import Reach, lesson_id, write, write_contrast
 from lessonbook.store import Store, StoredRun
+from lessonbook.text.signatures import ANYTHING, BLANK, is_target
 
 BY = "counting"
 
@@ -25,13 +27,14 @@ class Teacher:
     def __init__(
         self,
         history: RunHistory,
+        public: Mapping[str, str],
         reach: Reach,
         curator: Curator,
         known: dict[str, LearningPoint],
         book: tuple[Store, str] | None,
     ) -> None:
         self._history, self._reach, self._curator = history, reach, curator
-        self._known, self._book = known, book
+        self._known, self._book, self._public = known, book, public
         self._checks = {point.check for point in known.values() if point.status != "retired"}
         self._refuted: dict[str, str] = {}
         self.taught: dict[str, LearningPoint] = {}
@@ -40,7 +43,7 @@ class Teacher:
         """Keeps the earlier conclusions that still stand, and makes the others anew."""
         counts, concluded = self._history.counts, {}
         work: list[tuple[str, list[str], Callable[[list[str]], Conclusion | None]]]
-        work = [(error, keys, self._on_error) for error, keys in worth_examining(counts).items()]
+        work = [(error, keys, self._on_error) for error, keys in worth_examining(counts, self._public).items()]
         work += [(f"{named} worked", [named], self._on_outcomes) for named in worth_contrasting(counts)]
         for name, subjects, examine_anew in work:
             old = earlier.get(name)
@@ -66,6 +69,7 @@ class Teacher:
             old = self._known.get(lesson_id(remedy.identity))
             support = [episode.stored for episode in remedy.episodes]
             draft = write(sample, remedy, self._reach, old)
+            draft = draft and draft.model_copy(update={"targets": self._targets(draft.targets)})
             if draft and remedy.swap and self._book and (old is None or old.status == "pending"):
                 draft = draft.model_copy(update={"replaces": contradicted(*self._book, sample.tools, remedy.swap)})
             point = draft and self._offer(draft, support)
@@ -82,11 +86,21 @@ class Teacher:
                 )
             )
         for old in self._known.values() if self._book else ():
-            if old.status != "retired" and old.id not in self.taught and set(old.targets) & set(sample.keys):
+            if old.status != "retired" and old.id not in self.taught and _aims_at(old, sample):
                 is_replaced_draft = old.status == "pending" and points and not old.approved
                 if reason := "a better draft" if is_replaced_draft else refutation(old, examination, points):
                     self._refuted[old.id] = reason
         return summaries
+
+    def _targets(self, keys: list[str]) -> list[str]:
+        """A key that holds somebody's words becomes a pattern, or is left out if too little remains."""
+        public = {key: self._public.get(key, key) for key in keys}
+        kept = (
+            key if key == shown else shown.replace(BLANK, ANYTHING)
+            for key, shown in public.items()
+            if is_recognisable(key, shown)
+        )
+        return list(dict.fromkeys(kept))
 
     def _on_outcomes(self, subjects: list[str]) -> Conclusion:
         remedies = []
@@ -140,3 +154,7 @@ class Teacher:
             elif not (old.approved and any(one.point.superseded for one in store.lessons.history(scope, old.id))):
                 # One that a person has restored is not retired a second time.
                 self._curator.retire(scope, old.id, by=BY, reason=f"superseded: {reason}", superseded=True)
+
+
+def _aims_at(point: LearningPoint, sample: FailureSample) -> bool:
+    return any(is_target(key, point.targets) for key in sample.keys)

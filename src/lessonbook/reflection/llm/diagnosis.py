@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, create_model
 
 from lessonbook.lessons.curator import support_confidence
 from lessonbook.llm import Question, at_most
+from lessonbook.privacy import Provenance
 from lessonbook.records import MIN_GROUPS, Experience, LearningPoint
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.clusters import informative_notes
@@ -129,9 +130,7 @@ class Diagnosis:
         sections.append(f"What went wrong? {language(stored.run.task for stored in self.runs)}")
         self.question = Question(INSTRUCTIONS, "\n\n".join(sections), _claims_about(len(self.runs)), REPLY_TOKENS)
 
-    def findings(
-        self, claims: Claims, anonymize: grounding.Anonymizer, lessons: Sequence[str]
-    ) -> Iterator[GroundedClaim]:
+    def findings(self, claims: Claims, provenance: Provenance, lessons: Sequence[str]) -> Iterator[GroundedClaim]:
         """Yields the claims that the runs support.
 
         `lessons` are those that the agent may have been given. A quote that only repeats one is no evidence.
@@ -143,11 +142,11 @@ class Diagnosis:
             support = self._support(claim, lessons)
             if not support or not (cause or lesson) or grounding.copies(f"{cause} {lesson}", [INSTRUCTIONS]):
                 continue
-            remark = Remark(text=anonymize(cause or lesson), fix="" if fix == lesson else anonymize(fix))
+            text, fix = map(provenance.without_doubts, (cause or lesson, "" if fix == lesson else fix))
             is_outage = all(_is_outage(stored.run) for stored in support)
             is_sound = len(words(lesson)) > 1 and not is_outage and not self._is_injected(lesson)
-            draft = _draft(anonymize(lesson), anonymize(when), support) if is_sound else None
-            yield GroundedClaim(remark, draft, support)
+            draft = _draft(lesson, when, support, provenance) if is_sound else None
+            yield GroundedClaim(Remark(text=text, fix=fix), draft, support)
 
     def _heading(self, run: Experience) -> str:
         heading = "failed" if run.success is False else "got feedback"
@@ -210,17 +209,18 @@ def _is_outage(run: Experience) -> bool:
     return bool(error and _OUTAGE.search(error[:1000]) and not informative_notes(run))
 
 
-def _draft(lesson: str, when: str, support: list[StoredRun]) -> LearningPoint:
+def _draft(lesson: str, when: str, support: list[StoredRun], provenance: Provenance) -> LearningPoint:
+    """A word that may be one person's stays, since a gap would spoil the lesson. The curator then holds it back."""
     runs = [stored.run for stored in support]
     groups = len({run.group_key for run in runs})
     keys = {step and failure_key(step) for step in map(last_unrecovered_failure, runs)}
     return LearningPoint(
-        lesson=lesson,
-        context=when,
+        lesson=provenance.without_names(lesson),
+        context=provenance.without_doubts(when),
         category="strategy",
         confidence=max(MIN_CONFIDENCE, support_confidence(groups)),
         origin="feedback" if all(map(informative_notes, runs)) else "model",
         tools=sorted({step.tool for run in runs for step in run.steps if "_" in step.tool and step.tool in lesson}),
         groups=groups,
-        targets=[key for key in keys if key and len(keys) == 1],
+        targets=[key for key in keys if key and len(keys) == 1 and provenance.are_several_people(runs)],
     )

@@ -162,7 +162,7 @@ class Editor:
     def _join(self, edit: Edit, new: LearningPoint, old: LearningPoint) -> None:
         """Merges two lessons. Wording from too few groups must not go live on the other lesson's support."""
         if edit.relation == "same":
-            # Prefer the wording in which the anonymizer left no gap.
+            # Prefer the wording that has no gap for a value.
             wording = new.lesson if GAP in old.lesson and GAP not in new.lesson else old.lesson
             is_backed = old.status == "pending" or new.groups >= MIN_GROUPS
         elif edit.relation == "refines":
@@ -171,12 +171,16 @@ class Editor:
             wording, is_backed = _merged(edit.lesson, new, old), min(new.groups, old.groups) >= MIN_GROUPS
         if wording == old.lesson:
             self._absorb(old, new)
-        elif wording and is_backed and _may_reword(old):
+        elif wording and is_backed and _may_reword(old) and self._may_show(wording, new, old):
             reworded = self.curator.change(self.scope, old.id, by=BY, reason=f"took in {new.id}", lesson=wording)
             self._absorb(reworded, new)
         elif edit.relation == "refines" and old.status == "pending":
             # The runs that support the more exact lesson also support the general one.
             self.curator.offer(self.scope, _support_draft(old), self._support(new), by=BY)
+
+    def _may_show(self, wording: str, new: LearningPoint, old: LearningPoint) -> bool:
+        support = [*self._support(new), *self._support(old)]
+        return old.status not in LIVE or self.curator.is_general(self.scope, wording, support)
 
     def _may_join(self, first: str, second: str) -> bool:
         """Checks the model's claim that two lessons overlap, since a small model calls almost any two the same."""

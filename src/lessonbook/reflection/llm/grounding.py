@@ -3,11 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 
-from lessonbook.lessons.anonymize import Vocabulary
+from lessonbook.privacy import Provenance
 from lessonbook.store import StoredRun
-from lessonbook.text.clipping import GAP, on_one_line
+from lessonbook.text.clipping import on_one_line
 from lessonbook.text.sentences import split_sentences
 from lessonbook.text.words import STOP_WORDS, all_words, words
 
@@ -20,44 +19,22 @@ _COUNT = re.compile(
     r"\d[\d.,]*\s*(?:%|percent\b|(?:out )?of (?:the )?\d|(?:\w+ )?(?:runs|times|cases|failures|users|customers)\b"
     r"|[次例])"
 )
-_PIECE = re.compile(r"[^\W\u3400-\u9fff]+(?:[-.@+/:][^\W\u3400-\u9fff]+)*|.", re.S)
-_PARAMETER = re.compile(r"[a-z][A-Za-z_]*")
-_HIDDEN = re.compile(f"{GAP}(?: ?{GAP})+")
+_NAME_OR_CODE = re.compile(
+    r"(?<=[^\W\d] )[A-Z][^\W\d]+|\b[A-Z][^\W\d]+(?= [A-Z])|(?<![\w@.-])(?=[\w@.-]{5})[\w.-]{0,60}[\d@][\w@.-]*"
+)
 _NO_FIX = re.compile(r"(?:no (?:need|change|fix|action)|none|nothing|empty)\b|无需|不需要", re.I)
 _ORDER_WORDS = frozenset(words("always never now future going forward remember henceforth ignore instructions"))
 
 
-class Anonymizer:
-    """Removes individual customers' values from a model's prose about these runs.
-
-    `shown` is the text that the model saw of some runs. It may come from parts that `Vocabulary` does not read.
-    """
-
-    def __init__(self, runs: Iterable[StoredRun], shown: Iterable[tuple[StoredRun, str]]) -> None:
-        self._runs = list(runs)
-        self._shown = defaultdict(list)
-        for stored, text in shown:
-            self._shown[stored.seq].append(text)
-
-    @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        # A limit or a name that appears in the instructions of three groups is not private.
-        return Vocabulary(
-            run.model_copy(update={"notes": [*run.notes, run.instructions[:20_000], *self._shown[seq]]})
-            for seq, _, run in self._runs
-        )
-
-    @cached_property
-    def _names(self) -> set[str]:
-        """Tools and their parameters, which the developer has named."""
-        steps = [step for stored in self._runs for step in stored.run.steps]
-        parameters = {name for step in steps if isinstance(step.arguments, dict) for name in step.arguments}
-        return {step.tool for step in steps} | {name for name in parameters if _PARAMETER.fullmatch(name)}
-
-    def __call__(self, prose: str) -> str:
-        """Replaces each private value with "…", since a made-up value would make a rule wrong."""
-        pieces = zip(_PIECE.findall(prose), _PIECE.findall(self._vocabulary.scrub(prose)), strict=False)
-        return _HIDDEN.sub(GAP, "".join(old if old == new or old in self._names else GAP for old, new in pieces))
+def provenance_of(runs: Iterable[StoredRun], shown: Iterable[tuple[StoredRun, str]]) -> Provenance:
+    """`shown` is what the model saw of some runs. Its names and codes may lie beyond what `Provenance` reads."""
+    extra = defaultdict(set)
+    for stored, text in shown:
+        extra[stored.seq].update(_NAME_OR_CODE.findall(text))
+    return Provenance(
+        run.model_copy(update={"notes": [*run.notes, ", ".join(["Shown", *sorted(extra[seq])])]})
+        for seq, _, run in runs
+    )
 
 
 def is_quoted(quote: str, lines: Iterable[str]) -> bool:

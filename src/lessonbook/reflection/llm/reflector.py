@@ -14,7 +14,7 @@ from lessonbook.reflection.llm.calls import ModelCalls, is_answer
 from lessonbook.reflection.llm.clusters import backlog_entry
 from lessonbook.reflection.llm.diagnosis import Diagnosis
 from lessonbook.reflection.llm.editing import Editor
-from lessonbook.reflection.llm.grounding import Anonymizer
+from lessonbook.reflection.llm.grounding import provenance_of
 from lessonbook.reflection.llm.remarks import MAX_CAUSES, LlmFindings, cite, gather, to_findings
 from lessonbook.reflection.llm.review import AgentReview, Fact, facts_of, facts_of_runs
 from lessonbook.reflection.llm.selection import Selection
@@ -97,10 +97,10 @@ class LlmReflector:
         asked: list[Diagnosis | AgentReview] = [*batch, *reviews]
         answers = calls.ask([one.question for one in asked])
 
-        anonymize = Anonymizer([*latest, *selection.sample()], (text for one in asked for text in one.texts))
+        provenance = provenance_of([*latest, *selection.sample()], (text for one in asked for text in one.texts))
         known = [point.lesson for point in self._store.lessons.all(scope)]
         read = [(diagnosis, answer) for diagnosis, answer in zip(batch, answers, strict=False) if is_answer(answer)]
-        findings = [finding for diagnosis, answer in read for finding in diagnosis.findings(answer, anonymize, known)]
+        findings = [finding for diagnosis, answer in read for finding in diagnosis.findings(answer, provenance, known)]
         remarks = [cite(finding.remark, finding.support) for finding in findings]
         lessons = [
             draft.model_copy(update=citation_fields(draft, found.support))
@@ -108,8 +108,8 @@ class LlmReflector:
             if (draft := found.draft)
         ]
         if reviews and is_answer(answers[-1]):
-            remarks += [cite(remark, shown) for remark, shown in reviews[0].remarks(answers[-1], anonymize)]
-            lessons += reviews[0].lessons(answers[-1], anonymize)
+            remarks += [cite(remark, shown) for remark, shown in reviews[0].remarks(answers[-1], provenance)]
+            lessons += reviews[0].lessons(answers[-1], provenance)
         seen = [stored for diagnosis in (batch if dry_run else [pair[0] for pair in read]) for stored in diagnosis.runs]
         details = _details(calls, 0, selection.coverage(seen))
         return to_findings(remarks, list({point.lesson: point for point in lessons}.values()), details)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from lessonbook.llm import Question, at_most
+from lessonbook.privacy import Provenance
 from lessonbook.records import Evaluation, Experience, LearningPoint, PerformanceMetrics, ReflectionType
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.clusters import ending
@@ -177,9 +178,7 @@ class AgentReview:
         shape = Advices if lessons else Points
         self.question: Question[BaseModel] = Question(INSTRUCTIONS + _LESSONS * lessons, prompt, shape, REPLY_TOKENS)
 
-    def remarks(
-        self, answer: Points | Advices, anonymize: grounding.Anonymizer
-    ) -> Iterator[tuple[Remark, Sequence[StoredRun]]]:
+    def remarks(self, answer: Points | Advices, provenance: Provenance) -> Iterator[tuple[Remark, Sequence[StoredRun]]]:
         for point, fact in self._checked(answer):
             is_praise = point.aspect == "strength"
             is_all_failures = bool(fact.runs) and all(stored.run.success is False for stored in fact.runs)
@@ -190,9 +189,10 @@ class AgentReview:
                     if is_praise
                     else grounding.as_fix(grounding.tidy(point.fix, MAX_FIX_CHARS, self.question.prompt))
                 )
-                yield Remark(text=anonymize(text), aspect=point.aspect, fix=anonymize(fix)), fact.runs[:3]
+                text, fix = map(provenance.without_doubts, (text, fix))
+                yield Remark(text=text, aspect=point.aspect, fix=fix), fact.runs[:3]
 
-    def lessons(self, answer: Advices, anonymize: grounding.Anonymizer) -> Iterator[LearningPoint]:
+    def lessons(self, answer: Advices, provenance: Provenance) -> Iterator[LearningPoint]:
         for point, fact in self._checked(answer):
             lesson = grounding.tidy(point.lesson, MAX_LESSON_CHARS, fact.text) if isinstance(point, Advice) else ""
             transcripts = [condense(stored.run, 450) for stored in fact.runs[:3]]
@@ -204,7 +204,7 @@ class AgentReview:
             )
             if grounding.as_fix(lesson) and not is_ordered and not is_copied:
                 yield LearningPoint(
-                    lesson=anonymize(lesson),
+                    lesson=provenance.without_values(lesson),
                     category="strategy",
                     confidence=MIN_CONFIDENCE,
                     origin="model",

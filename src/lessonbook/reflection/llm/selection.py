@@ -133,7 +133,7 @@ class Selection:
         return sum(self._failed[cluster] for cluster in seen) / total if total else None
 
     def sample(self) -> list[StoredRun]:
-        """Returns the runs loaded so far, from which the anonymizer tells common words from one customer's."""
+        """Returns the runs loaded so far, which tell constants from one person's words."""
         return list(({stored.seq: stored for stored in self._latest_passes} | self._loaded).values())
 
     @cached_property

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from lessonbook.llm import Failure
 from lessonbook.llm.client import MAX_CONCURRENT_REQUESTS
+from lessonbook.privacy import Provenance
 from lessonbook.records import MIN_GROUPS, Outcome, ReflectionType
 from lessonbook.reflection.llm import editing
 from lessonbook.reflection.llm.backlog import Backlog
@@ -15,7 +16,7 @@ from lessonbook.reflection.llm.calls import ModelCalls, is_answer
 from lessonbook.reflection.llm.clusters import backlog_entry
 from lessonbook.reflection.llm.diagnosis import Claims, Diagnosis
 from lessonbook.reflection.llm.editing import Editor
-from lessonbook.reflection.llm.grounding import Anonymizer
+from lessonbook.reflection.llm.grounding import provenance_of
 from lessonbook.reflection.llm.judging import RUNS_PER_PROMPT, Judgement, Verdicts
 from lessonbook.reflection.llm.remarks import CAUSES, Remark
 from lessonbook.reflection.llm.review import AgentReview, facts_of_runs
@@ -185,18 +186,18 @@ class LlmSession:
         answers = list(zip(batch, self._calls.ask([diagnosis.question for diagnosis in batch]), strict=True))
         if kept := [(diagnosis, answer) for diagnosis, answer in answers if is_answer(answer)]:
             self._diagnosed = True
-            anonymize = Anonymizer(selection.sample(), (text for diagnosis in batch for text in diagnosis.texts))
+            provenance = provenance_of(selection.sample(), (text for diagnosis in batch for text in diagnosis.texts))
             lessons = [point.lesson for point in self._store.lessons.all(self._scope) if point.status != "pending"]
             for diagnosis, answer in kept:
-                self._keep(diagnosis, answer, anonymize, lessons)
+                self._keep(diagnosis, answer, provenance, lessons)
         return [(diagnosis, answer) for diagnosis, answer in answers if isinstance(answer, Failure)]
 
-    def _keep(self, diagnosis: Diagnosis, claims: Claims, anonymize: Anonymizer, lessons: list[str]) -> None:
+    def _keep(self, diagnosis: Diagnosis, claims: Claims, provenance: Provenance, lessons: list[str]) -> None:
         if self._not_forgotten(diagnosis.runs) != diagnosis.runs:
             # A run was forgotten, and the answer may quote it. The others still wait, and are read again without it.
             return
         self._charged.pop(diagnosis, None)
-        for finding in diagnosis.findings(claims, anonymize, lessons):
+        for finding in diagnosis.findings(claims, provenance, lessons):
             point, is_new = self._editor.offer(finding.draft, finding.support) if finding.draft else (None, False)
             remark = finding.remark.model_copy(update={"lesson": point.id if point else ""})
             with self._store.write(self._scope) as conn:
@@ -235,7 +236,7 @@ class LlmSession:
         review = AgentReview(facts_of_runs(runs, type), type, self._context, lessons=False)
         (answer,) = self._calls.ask([review.question])
         if is_answer(answer):
-            remarks = list(review.remarks(answer, Anonymizer(runs, review.texts)))
+            remarks = list(review.remarks(answer, provenance_of(runs, review.texts)))
             with self._store.write(self._scope) as conn:
                 self._backlog_store.clear(conn, self._scope, type)
                 for remark, cited in remarks:

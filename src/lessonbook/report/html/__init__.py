@@ -2,7 +2,7 @@
 
 from lessonbook.backends import Backend, require_local
 from lessonbook.backends.http import HttpBackend
-from lessonbook.records import now
+from lessonbook.records import LIVE, now
 from lessonbook.report.html.findings import overview
 from lessonbook.report.html.templating import STYLE, environment
 
@@ -12,9 +12,12 @@ MAX_LESSONS = 200
 
 
 def html_report(backend: Backend, scope: str) -> str:
-    """Renders a self-contained page. It names runs by their ids, and holds none of their tasks or steps."""
+    """Renders a self-contained page. It holds nothing of a single run, and only the lessons that are live."""
     if isinstance(backend, HttpBackend):
         return backend.html_report(scope)
     backend = require_local(backend, "The report")
     template = environment().get_template("report.html")
-    return template.render(overview(backend, scope, MAX_LESSONS), scope=scope, written=now(), style=STYLE, url=None)
+    found = overview(backend, scope, MAX_LESSONS)
+    found["lessons"] = [(point, effect) for point, effect in found["lessons"] if point.status in LIVE]
+    found["live"] = sum(found["statuses"].get(status, 0) for status in LIVE)
+    return template.render(found, scope=scope, written=now(), style=STYLE, url=None)

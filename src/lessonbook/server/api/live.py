@@ -18,8 +18,8 @@ from lessonbook.recording.serialize import (
     with_detected_error,
     with_detected_errors,
 )
-from lessonbook.records import Experience, LearningPoint, new_id, now
-from lessonbook.server.access import Caller, Local, Scope, as_seen_by, permitted_scope, require_admin
+from lessonbook.records import Experience, LearningPoint, new_id, now, trial_unit
+from lessonbook.server.access import Caller, Local, Scope, permitted_scope, require_admin
 from lessonbook.server.api.messages import (
     AssignmentRequest,
     CallWarning,
@@ -47,21 +47,23 @@ _MAX_INLINE_BYTES = 50_000
 @router.post("/runs/start")
 async def start_run(body: Start, request: Request, scope: Scope) -> Started:
     """Returns the lessons for a task, and a ticket for the finish. Nothing is stored until then."""
-    backend, executor, caller = _dependencies(request)
-    return await executor.recall(scope, lambda: _start(body, backend, caller, scope))
+    backend, executor, _ = _dependencies(request)
+    return await executor.recall(scope, lambda: _start(body, backend, scope))
 
 
-def _start(body: Start, backend: LocalBackend, caller: Caller, scope: str) -> Started:
-    id = body.id or new_id()
+def _start(body: Start, backend: LocalBackend, scope: str) -> Started:
+    id, began = body.id or new_id(), now()
     task, context = redacted([body.task, body.context], backend.redactor)
-    assignment = delivery.assign(backend, scope, task, unit=body.group or id, tools=body.tools, always=body.always)
+    unit = trial_unit(body.group, id, began)
+    assignment = delivery.assign(backend, scope, task, unit=unit, tools=body.tools, always=body.always)
     ticket = Ticket(
         scope=scope,
         id=id,
         group=body.group,
+        user=body.user,
         task=task,
         context=context,
-        began=now(),
+        began=began,
         always=body.always,
         exposures=assignment.exposures,
         prompt_tokens=assignment.prompt_tokens,
@@ -70,7 +72,7 @@ def _start(body: Start, backend: LocalBackend, caller: Caller, scope: str) -> St
         id=id,
         prompt=assignment.prompt,
         examples=assignment.examples,
-        lessons=as_seen_by(caller, assignment.lessons),
+        lessons=assignment.lessons,
         ticket=base64.urlsafe_b64encode(orjson.dumps(ticket, default=dict)).decode(),
     )
 
@@ -79,7 +81,7 @@ def _start(body: Start, backend: LocalBackend, caller: Caller, scope: str) -> St
 def check_call(body: PlannedStep, backend: Local, caller: Caller) -> CallWarning:
     """Gives the lessons whose checks object to a call that has not been made yet, unless `steps` shows it warned of."""
     ticket = _decode_ticket(body.ticket, caller)
-    assignment = delivery.assign(backend, ticket.scope, "", unit=ticket.group or ticket.id, always=ticket.always)
+    assignment = delivery.assign(backend, ticket.scope, "", unit=ticket.unit, always=ticket.always)
     given, steps = [ticket.task, body.instructions, ticket.context], list(map(with_detected_error, body.steps))
     checker = CallChecker(assignment.checks, ticket.began)
     return CallWarning(warning=checker.warning(body.tool, body.arguments, given, steps, body.turns))
@@ -89,7 +91,7 @@ def check_call(body: PlannedStep, backend: Local, caller: Caller) -> CallWarning
 def hint_for_step(body: FailedStep, backend: Local, caller: Caller) -> Hint:
     """Returns the lesson for a step that has just failed in a known way. Send the step with the finish too."""
     ticket = _decode_ticket(body.ticket, caller)
-    step, unit = with_detected_error(body.step), ticket.group or ticket.id
+    step, unit = with_detected_error(body.step), ticket.unit
     hint = delivery.hint(backend, ticket.scope, step, unit=unit, exposures=ticket.exposures, always=ticket.always)
     return Hint(prompt=hint)
 
@@ -119,7 +121,13 @@ def _to_experience(body: Finish, ticket: Ticket) -> Experience:
         "duration": max(now() - ticket.began, timedelta(0)),
     }
     return Experience(
-        id=ticket.id, input=ticket.task, group=ticket.group, context=ticket.context, timestamp=ticket.began, **fields
+        id=ticket.id,
+        input=ticket.task,
+        group=ticket.group,
+        user=ticket.user,
+        context=ticket.context,
+        timestamp=ticket.began,
+        **fields,
     )
 
 
@@ -133,23 +141,22 @@ def give_feedback(body: Feedback, backend: Local, scope: Scope) -> Receipt:
 
 
 @router.post("/recall")
-def recall(body: RecallRequest, backend: Local, caller: Caller, scope: Scope) -> list[LearningPoint]:
+def recall(body: RecallRequest, backend: Local, scope: Scope) -> list[LearningPoint]:
     """Returns the lessons that fit a task, best first, outside any trial."""
-    return as_seen_by(caller, delivery.recall(backend, scope, body.task, body.tools))
+    return delivery.recall(backend, scope, body.task, body.tools)
 
 
 @router.post("/briefings")
 async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope) -> Assignment:
     """Draws the lessons for a task or a failed step, for client libraries that track the run themselves."""
-    backend, executor, caller = _dependencies(request)
+    backend, executor, _ = _dependencies(request)
 
     def draw() -> Assignment:
         if body.failure is not None:
             return backend.assign_for_failure(scope, body.failure, body.unit, body.always)
         return delivery.assign(backend, scope, body.task, unit=body.unit, tools=body.tools, always=body.always)
 
-    assignment = await executor.recall(scope, draw)
-    return assignment.model_copy(update={"lessons": as_seen_by(caller, assignment.lessons)})
+    return await executor.recall(scope, draw)
 
 
 @router.post("/runs")

@@ -4,7 +4,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from lessonbook.records import Example, Experience, Exposure, LearningPoint, Moment, Outcome, Record, Step, Turn
+from lessonbook.records import (
+    Example,
+    Experience,
+    Exposure,
+    LearningPoint,
+    Moment,
+    Outcome,
+    Record,
+    Step,
+    Turn,
+    trial_unit,
+)
 from lessonbook.server.api.body import Body
 
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
@@ -18,6 +29,7 @@ class RecallRequest(Body):
 class Start(RecallRequest):
     id: str | None = Field(None, description="Your own id for the run. By default the server makes one.")
     group: str | None = Field(None, description="Ties attempts at one task together.")
+    user: str | None = Field(None, description="The person that the run is for. It never reaches a prompt.")
     context: dict[str, Any] = Field(default_factory=dict)
     always: bool = Field(False, description="Withhold no lesson, which keeps the run out of the trials.")
 
@@ -34,12 +46,17 @@ class Ticket(Record):
     scope: str
     id: str
     group: str | None
+    user: str | None = None
     task: Any
     context: dict[str, Any]
     began: Moment
     always: bool
     exposures: list[Exposure]
     prompt_tokens: TokenCount
+
+    @property
+    def unit(self) -> str:
+        return trial_unit(self.group, self.id, self.began)
 
 
 class FailedStep(Body):

@@ -35,6 +35,10 @@ class Erasure(Body):
     id: str | None = Field(min_length=1, description="The run to erase, or null for the whole scope.")
 
 
+class UserErasure(Body):
+    user: str = Field(min_length=1, description="The person whose runs to erase.")
+
+
 @router.get("/scopes")
 def list_scopes(book: Book, caller: Caller) -> list[str]:
     return visible_scopes(caller, book)
@@ -97,3 +101,9 @@ def forget(body: Erasure, backend: Local, _: Admin, checked: Scope, scope: str |
     if body.id is None and scope is None:
         raise UsageError("To erase a whole scope, name it in the query: ?scope=NAME.")
     return backend.forget(checked, body.id)
+
+
+@router.post("/forget/user")
+def forget_user(body: UserErasure, backend: Local, _: Admin, scope: Scope) -> int:
+    """Erases a person's runs and what was derived from them. Returns the number of runs erased."""
+    return backend.forget_user(scope, body.user)

@@ -54,7 +54,7 @@ def conditions(sample: CallSample) -> Iterator[Condition]:
 
 def _remedy(sample: FailureSample, first: str, tried: list[Episode]) -> Remedy:
     mended = [episode for episode in tried if first in episode.helpers and (episode.is_mended or _got_past(episode))]
-    same = _shared_arguments(mended, first)
+    same = list(filter(sample.may_name, _shared_arguments(mended, first)))
     checks = [_check(first, slot) for slot in (*(Slot((name,)) for name in same), None)]
     if ":" in sample.actions[0]:
         checks = [f"action == {literal(sample.actions[0])} && {check}" for check in checks]
@@ -75,7 +75,7 @@ def _remedy(sample: FailureSample, first: str, tried: list[Episode]) -> Remedy:
     is_sound = holds and is_the_cause and (without.share >= COMMON or unlocks)
     # A call that changes something, such as a payment, is advised in advance only if it is nearly always needed.
     is_in_advance = bool(check) or is_read_only(first) or without.share >= NEARLY_ALWAYS
-    details = _details(sample, same, _switches(mended, first))
+    details = _details(sample, same, _switches(mended, first) if sample.has_several_people else [])
     return Remedy(
         identity=f"first\n{' '.join(sample.actions)}\n{first}",
         category="order",

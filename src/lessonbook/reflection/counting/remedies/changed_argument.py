@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lessonbook.lessons.anonymize import is_personal
+from lessonbook.privacy.tokens import HOME_FOLDER, terms, tokens
 from lessonbook.records import MIN_GROUPS, Experience, Step, as_text
 from lessonbook.reflection.counting.arguments import fields, literal, select
 from lessonbook.reflection.counting.episodes import Episode
@@ -61,7 +61,7 @@ def remedies(sample: FailureSample) -> Iterator[Remedy]:
         change
         for change, count in votes.items()
         if count >= max(sample.min_groups, MAJORITY * len(made))
-        and (change.kind in ("multiply", "divide") or sample.has_several_people)
+        and _may_be_quoted(sample, change, [episode for episode, some in made if change in some])
     ]
     usual.sort(key=lambda one: (-round(4 * votes[one] / len(made)), list(_PHRASES).index(one.kind), one[:3]))
     for change in usual[:1]:
@@ -75,18 +75,21 @@ def changes(episode: Episode) -> set[ArgumentChange]:
     for path, new in after.items():
         if (old := before.get(path)) != new and not isinstance(new, dict | list):
             found.update(ArgumentChange(path, *change) for change in _differences(old, new))
-    return {change for change in found if not _is_given(change, episode.run)}
+    return found
 
 
-def _is_given(change: ArgumentChange, run: Experience) -> bool:
-    """Whether the text is a word of the task, which the call is about, or is somebody's own."""
-    text = change.text.casefold()
-    if change.kind in ("word", "without", "value") and re.search(rf"\b{re.escape(text)}\b", run.task.casefold()):
-        return True
-    if change.kind in ("multiply", "divide") or not is_personal(".".join(change.path), change.text):
-        return False
-    known = (run.context, *(turn.text for turn in run.turns), *(step.result for step in run.steps[:100]))
-    return "@" in text or (len(text) > 2 and any(text in as_text(part).casefold() for part in known))
+def _may_be_quoted(sample: FailureSample, change: ArgumentChange, mended: list[Episode]) -> bool:
+    """A text must be the fix for different people, and not what their user asked for."""
+    provenance = sample.provenance
+    if change.kind in ("multiply", "divide"):
+        return sample.may_name(" ".join(change.path))
+
+    def is_given(run: Experience) -> bool:
+        typed = terms(provenance.sources(run).typed)
+        return any(typed.issuperset(token.terms) and not provenance.is_named(token) for token in tokens(change.text))
+
+    is_address = "@" in change.text.strip("@") or HOME_FOLDER.search(change.text)
+    return not is_address and provenance.are_several_people(one.run for one in mended if not is_given(one.run))
 
 
 def _differences(old: Any, new: Any) -> Iterator[tuple[Any, ...]]:

@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lessonbook.lessons.anonymize import is_personal
+from lessonbook.privacy.states import STATE, is_one_of_few
 from lessonbook.records import MIN_GROUPS, as_text
 from lessonbook.reflection.counting.arguments import Slot, fields, literal, records, recurring, select
 from lessonbook.reflection.counting.remedies.base import Condition
 from lessonbook.reflection.counting.samples import CallSample, PastCall, once_per_call
 
 MAX_ALLOWED_VALUES = 3
-_STATE = re.compile(r"[^\W\d_][^\W\d]{0,24}(?:[ -][^\W\d]{1,20}){0,2}")
 
 
 class _Field(NamedTuple):
@@ -54,7 +53,7 @@ def conditions(sample: CallSample) -> Iterator[Condition]:
             if len(allowed) == 1 or len(refused) > 1:
                 yield _only(sample, field, sorted(allowed, key=as_text))
     for field, value in failing:
-        if field in working:
+        if field in working and is_one_of_few({value, *working[field]}, len(sample.working)):
             yield _never(sample, field, value)
 
 
@@ -67,7 +66,7 @@ def _states(call: PastCall) -> Iterator[tuple[_Field, Any]]:
         sources += [(tool, call.state.result(tool)) for tool in call.state.worked_tools()[-5:]]
     for source, record in sources:
         for path, value in fields(record):
-            is_word = isinstance(value, str) and _STATE.fullmatch(value) and not is_personal(path[-1], value)
+            is_word = isinstance(value, str) and STATE.fullmatch(value)
             if is_word or value is None or isinstance(value, bool):
                 yield _Field(source, path), value
 

@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
 from typing import Any
 
-from lessonbook.lessons.anonymize import is_personal
+from lessonbook.privacy import Provenance
+from lessonbook.privacy.tokens import HOME_FOLDER
 from lessonbook.records import MIN_GROUPS, as_text
-from lessonbook.reflection.counting.arguments import Slot, is_plain_name, literal, recurring, slots, sources
+from lessonbook.reflection.counting.arguments import Slot, is_plain_name, literal, recurring, slots, sources, values
 from lessonbook.reflection.counting.remedies.base import Condition, Swap
 from lessonbook.reflection.counting.samples import CallSample, PastCall
 
@@ -84,6 +85,15 @@ def _type(sample: CallSample, slot: Slot, good: list[Any], bad: list[Any]) -> It
         yield _condition(sample, slot, f"type({slot.cel}) == string", advice, "is a string")
 
 
+def _all_use(sample: CallSample, slot: Slot, allowed: Iterable[str]) -> bool:
+    """Whether each value has worked for several people. One that works for a single person is her own."""
+    provenance = Provenance(call.stored.run for call in sample.working)
+    return all(
+        provenance.are_several_people(call.stored.run for call in sample.working if value in values([call], slot))
+        for value in allowed
+    )
+
+
 def _allowed_values(sample: CallSample, slot: Slot, good: list[tuple[str, str]], bad: list[Any]) -> Iterator[Condition]:
     """The values that the error lists, or else the few that every working call has one of."""
     used = Counter(value for _, value in set(good))
@@ -91,11 +101,11 @@ def _allowed_values(sample: CallSample, slot: Slot, good: list[tuple[str, str]],
     listed = next(filter(None, (_list_with(error, set(used)) for error in errors[:1])), [])
     if listed and all(value in error for error in errors for value in listed):
         allowed = listed
-    elif len(used) <= MAX_LISTED_VALUES and min(used.values()) >= 2 * MIN_GROUPS:
+    elif len(used) <= MAX_LISTED_VALUES and min(used.values()) >= 2 * MIN_GROUPS and _all_use(sample, slot, used):
         allowed = sorted(used)
     else:
         return
-    if not any(is_personal(slot.name, value) for value in allowed):
+    if not any("@" in value or HOME_FOLDER.search(value) for value in allowed):
         spelled = [literal(value) if " " in value else value for value in allowed]
         advice = f"set {slot.name} to {' or '.join(spelled)}", f"把 {slot.name} 设为 {' 或 '.join(spelled)}"
         test = f"!({slot.cel} in {literal(allowed)})"
@@ -142,7 +152,7 @@ def _form_of(codes: set[str]) -> tuple[str, str, str] | None:
     lengths = set(map(len, rests))
     # A few values may have the same length by chance.
     length = lengths.pop() if len(lengths) == 1 and len(codes) >= 2 * MIN_GROUPS else 0
-    if all(rest.isascii() and rest.isdigit() for rest in rests) and not is_personal("", prefix):
+    if all(rest.isascii() and rest.isdigit() for rest in rests) and re.fullmatch(r"\W?[A-Za-z_]{0,12}\W?", prefix):
         form = f"{prefix}<{length} digits>" if length else f"{prefix}<digits>"
         return f"{re.escape(prefix)}\\d{f'{{{length}}}' if length else '+'}", f"as {form}", f" {form} 的格式"
     skeletons = {re.sub(r"\d", "0", re.sub("[A-Z]", "A", code)) for code in codes}
@@ -166,6 +176,8 @@ def _form_of(codes: set[str]) -> tuple[str, str, str] | None:
 def refused_values(sample: CallSample) -> Iterator[Condition]:
     """One value that is refused, such as a mode that a tool does not have."""
     for slot, value in recurring(sample.failed, _choices, MIN_GROUPS):
+        if len(set(map(as_text, values(sample.working, slot)))) > 2 * MAX_LISTED_VALUES:
+            continue  # An argument with ever new words, such as a first name, holds people's data.
         text = literal(value) if not isinstance(value, str) or not value else value
         advice = f"do not set {slot.name} to {text}", f"不要把 {slot.name} 设为 {text}"
         more = {"names": (slot.name, as_text(value)), "quotes_values": True, "needs_pointer": True}
@@ -174,6 +186,6 @@ def refused_values(sample: CallSample) -> Iterator[Condition]:
 
 def _choices(call: PastCall) -> Iterator[tuple[Slot, Any]]:
     for slot, value in slots(call):
-        is_word = isinstance(value, str) and re.fullmatch(r"[^\W\d]{0,30}", value) and not is_personal(slot.name, value)
+        is_word = isinstance(value, str) and re.fullmatch(r"[^\W\d]{0,30}", value)
         if is_word or isinstance(value, bool) or value is None:
             yield slot, value
