@@ -233,3 +233,26 @@ def test_finding_nothing_is_a_valid_result(book):
     assert book.reflect().insights == []
     result = learn(book, [run(f"Task {n}", ok("look")) for n in range(20)])
     assert (result.learning_points, result.improvements, result.performance_score) == ([], [], 1.0)
+
+
+@pytest.mark.parametrize(
+    ("error", "is_rule"),
+    [
+        ("Unknown size. Valid sizes: s_1, m_2, l_3", True),
+        ("size {} is too small: sizes are counted in millimetres", True),
+        ("'size' is not a known format (e.g. A4-portrait)", True),
+        ("Bad size – write it like 210x297 mm", True),
+        ("size {} not found", False),
+        ("size rejected: {}", False),
+        ("The printer jammed: paper tray two", False),
+    ],
+)
+def test_an_error_that_explains_an_argument_is_a_rule_in_any_grammar(book, error, is_rule):
+    sizes = ["big", "bb-1", "77", "wide"]
+    runs = [
+        run(f"Print job {n}", failed("plot", error.format(size), size=size), success=False)
+        for n, size in enumerate(sizes)
+    ]
+    runs.append(run("Print job 9", failed("plot", error.format("tall"), size="tall"), ok("plot", size="m_2")))
+    learn(book, runs)
+    assert [error[-12:] in point.lesson for point in live(book)] == [True] * is_rule

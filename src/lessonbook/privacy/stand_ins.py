@@ -18,6 +18,7 @@ MAX_VALUE_WORDS = 4
 
 _PIECE = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
 _CAPITALISED = re.compile(r"(?<=[\w,:] )[A-Z][a-z]+\b")
+_MEASURE = re.compile(r"(\d+)[A-Za-z]{1,4}")
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}")
 _MONTHS = {name: number for names in (calendar.month_name, calendar.month_abbr) for number, name in enumerate(names)}
 
@@ -30,10 +31,15 @@ def with_stand_ins(example: Example, provenance: Provenance, lesson: str) -> Exa
     stand_ins = _StandIns(example, provenance, lesson)
     stand_ins.value([step.arguments for step in example.steps])  # So that a date's month is known before the task.
     steps = [
-        Step(tool=step.tool, arguments=stand_ins.value(step.arguments), result=stand_ins.value(step.result))
+        Step(tool=step.tool, arguments=stand_ins.value(step.arguments), result=_if_whole(stand_ins.value(step.result)))
         for step in example.steps
     ]
-    return Example(task=stand_ins.text(example.task), steps=steps, output=stand_ins.value(example.output))
+    return Example(task=stand_ins.text(example.task), steps=steps, output=_if_whole(stand_ins.value(example.output)))
+
+
+def _if_whole(value: Any) -> Any:
+    """A reply with gaps is left out, since a model would take to writing them."""
+    return None if isinstance(value, str) and GAP in value else value
 
 
 class _StandIns:
@@ -44,6 +50,8 @@ class _StandIns:
         self._taken = set(RunSources(Experience(input=example.task, steps=example.steps)).everything)
         # A name may be spelled like a constant, as Bill and May are.
         self._names = set(_CAPITALISED.findall(example.task)) - set(_CAPITALISED.findall(lesson))
+        # "720p" only names the constant hd_720, and with a stand-in the example would no longer show that.
+        self._in_constants = {part for term in self._used & self._quoted for part in re.findall(r"(?<=\D)\d+", term)}
         self._chosen: dict[str, str] = {}
         self._days: dict[int, int] = {}
 
@@ -67,6 +75,8 @@ class _StandIns:
             return (calendar.month_name if text in calendar.month_name else calendar.month_abbr)[month]
         if text.isdecimal() and len(text) < 3 and int(text) in self._days:
             return self._date_part(text)
+        if (measure := _MEASURE.fullmatch(text)) and measure[1] in self._in_constants:
+            return text
         is_constant = not self._quoted.isdisjoint(token.terms) or self._provenance.is_constant(token)
         if is_constant and text not in self._names and significant_digits(text) not in self._chosen:
             return text

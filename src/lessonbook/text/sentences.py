@@ -2,7 +2,8 @@
 
 import re
 
-_BREAK = r"(?<=[.!?])(?<![A-Z]{3}!)\s+|(?<=[。！？])|\n+"  # "npm ERR! code 1" is one sentence.
+_BREAK = r"(?<=[.!?])(?<![A-Z]{3}!)(?<!\b[a-z]\.[a-z]\.)\s+|(?<=[。！？])|\n+"
+"""Neither "npm ERR! code 1" nor "e.g. this" is two sentences."""
 AFTER_COLON = r"(?<=:)\s+|(?<=：)"
 AFTER_SEMICOLON = r"(?<=;)\s+|(?<=；)"
 AFTER_JSON_STRING = r'(?<=",)'

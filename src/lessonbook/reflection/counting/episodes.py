@@ -9,6 +9,7 @@ from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.store import StoredRun
 from lessonbook.text.actions import is_idle
 from lessonbook.text.signatures import CRASH
+from lessonbook.text.values import decoded
 from lessonbook.text.words import words
 
 MAX_FOLLOWED_STEPS = 100
@@ -124,6 +125,14 @@ class Episode:
         A wrong value may be accepted, so a changed call counts only in a run that did not fail.
         """
         return self.fix is not None and (self.worked_unchanged or (self.run.success is not False and self.is_retried))
+
+    @cached_property
+    def changed_arguments(self) -> set[str]:
+        """The names of the arguments that differ in the retry that mended the call."""
+        old, new = decoded(self.failed.arguments), self.is_mended and self.fix and decoded(self.fix.arguments)
+        if not isinstance(old, dict) or not isinstance(new, dict):
+            return set()
+        return {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
 
     @property
     def is_retried(self) -> bool:

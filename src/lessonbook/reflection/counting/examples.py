@@ -20,6 +20,7 @@ MAX_CANDIDATES = 12
 
 _PROSE = re.compile(r"(?:\b[^\W\d_]+[ ,:]+){3}[^\W\d_]|[\u3400-\u9fff]{8}")
 _WORDS = re.compile(r"[\u3400-\u9fff]|\b[^\W\d_]+\b")
+_PIECE = re.compile(r"[1-9]\d*|[^\W\d_]{2,}")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
@@ -38,7 +39,8 @@ def worked_example(sample: FailureSample, remedy: Remedy, lesson: str) -> Exampl
         masked = with_stand_ins(plain, sample.provenance, lesson)
         lost = 1 - len(_WORDS.findall(masked.task)) / max(1, len(_WORDS.findall(plain.task)))
         has_whole_calls = GAP not in as_text([step.arguments for step in masked.steps])
-        if has_whole_calls and _still_adds_up(plain, masked) and not _is_warned_of(masked, remedy, sample):
+        is_sound = has_whole_calls and _still_adds_up(plain, masked) and _shows_the_mend(episode, masked)
+        if is_sound and not _is_warned_of(masked, remedy, sample):
             ranked.append(((episode.run.success is not True, lost, len(as_text(plain))), masked))
     return min(ranked, key=lambda item: item[0])[1] if ranked else None
 
@@ -53,7 +55,7 @@ def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
     named = zip(episode.names, run.steps[: episode.retries[-1] + 1], strict=False)
     working = [(name, step) for name, step in named if step.error is None and not is_idle(name)]
     steps, firsts = [step for _, step in working], [step for name, step in working if name == remedy.first]
-    if remedy.first and not firsts:
+    if not steps or (remedy.first and not firsts):
         return None
     if len(steps) > MAX_STEPS or run.success is False:
         steps = [*firsts[-2:], episode.fix]
@@ -65,6 +67,16 @@ def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
     )
     text = as_text(example)
     return example if len(text) <= MAX_EXAMPLE_CHARS and not looks_like_injection(text) else None
+
+
+def _shows_the_mend(episode: Episode, masked: Example) -> bool:
+    """A stand-in for the corrected value teaches nothing, unless the example shows where it comes from."""
+    shown, real = masked.steps[-1].arguments, episode.fix and episode.fix.arguments
+    if not isinstance(shown, dict) or not isinstance(real, dict):
+        return True
+    given = set(_PIECE.findall(as_text([masked.task, *(step.result for step in masked.steps[:-1])]).casefold()))
+    replaced = (shown[name] for name in episode.changed_arguments & shown.keys() if shown[name] != real.get(name))
+    return all(not isinstance(value, str) or given & set(_PIECE.findall(value.casefold())) for value in replaced)
 
 
 def _still_adds_up(plain: Example, masked: Example) -> bool:

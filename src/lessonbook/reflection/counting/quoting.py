@@ -20,6 +20,7 @@ from lessonbook.text.words import words
 
 MAX_QUOTE_CHARS = 120
 MAX_RULE_CHARS = 400
+MIN_EXPLAINING_WORDS = 2
 ALIKE = 0.9
 """The share of the errors that must have a word for it to be a constant."""
 
@@ -32,9 +33,9 @@ _MODAL = re.compile(
     r"|(?:one|any) of|(?:no|not) (?:more|less|fewer|longer) than"
     r"|(?:is|are) not (?:allowed|permitted|accepted|supported)"
     r"|(?<!not )(?:allowed|permitted|accepted)|accepts|takes"
-    r"|(?:valid|supported|available|possible) \w+(?: are|:)|choose|maximum|minimum"
+    r"|(?:valid|supported|available|possible) \w+(?: are|(?=:))|choose|maximum|minimum"
     r"|(?<=\w )(?:cannot|can't|can not|may not))\b"
-    r"|(?:^|[:;,] )(?:use|pass|give|write|specify|provide)\b"
+    r"|(?:^|[:;,] )(?:use|pass|give|write|specify|provide|retry with)\b"
     r"|必须|不能|不得|只能|只支持|仅支持|应[该为是]|需要|最[多少]|可选值|请使用",
     re.I,
 )
@@ -56,6 +57,7 @@ _DESCRIBES_A_CALL = re.compile(
     re.I,
 )
 """What may follow a duty in a rule about the call itself. Any other verb is taken for an order."""
+_EXPLANATION = re.compile(r"[:;,] | [(–—-]|[：（，；]")
 _FILLER = frozenset(words("invalid error value argument parameter field request input valid provided given"))
 
 
@@ -81,7 +83,8 @@ def stated_rule(sample: FailureSample) -> StatedRule | None:
     failed = sample.by_group[0].failed
     sentences = [_TRAILING_GAP.sub("", one) for one in split_sentences(_constant_text(sample, _message(failed)))]
     known = _FILLER.union(words(" ".join(sample.actions)))
-    rules = [at for at, one in enumerate(sentences) if _is_rule(one, known) and not looks_like_injection(one)]
+    stating = [at for at, one in enumerate(sentences) if _is_rule(one, known) or _explains(sample, one, known)]
+    rules = [at for at in stating if not looks_like_injection(sentences[at])]
     if not rules:
         return None
     # In "Invalid priority. Allowed: a, b", the sentence before the rule says what it is about.
@@ -92,7 +95,7 @@ def stated_rule(sample: FailureSample) -> StatedRule | None:
     ):
         rules.insert(0, rules[0] - 1)
     own = [at for at in rules if not _orders_other_action(sample, sentences[at])]
-    is_order = not any(_is_rule(sentences[at], known) for at in own)
+    is_order = set(own).isdisjoint(stating)
     text = " ".join(sentences[at] for at in (rules if is_order else own)).rstrip(".。 ")
     return StatedRule(text, named_arguments(sample, text), is_order) if len(text) <= MAX_RULE_CHARS else None
 
@@ -147,6 +150,23 @@ def _orders_other_action(sample: FailureSample, sentence: str) -> bool:
     return bool(_OTHER_ACTION.search(sentence)) or any(
         not _DESCRIBES_A_CALL.match(sentence, duty.end()) and not named_arguments(sample, sentence[: duty.start()])
         for duty in _DUTY.finditer(sentence)
+    )
+
+
+def _explains(sample: FailureSample, sentence: str, known: frozenset[str]) -> bool:
+    """In whatever grammar: it names an argument, goes on to explain, and changing that argument has mended a call.
+
+    An example is "size … is too small: the unit is bytes".
+    """
+    return any(
+        GAP not in sentence[mark.end() :]
+        and len(set(words(sentence[mark.end() :])) - known) >= MIN_EXPLAINING_WORDS
+        and any(
+            name in episode.changed_arguments
+            for name in named_arguments(sample, sentence[: mark.start()])
+            for episode in sample.by_group
+        )
+        for mark in _EXPLANATION.finditer(sentence)
     )
 
 
