@@ -86,7 +86,10 @@ def with_live_lesson(logs):
 
 
 def main(data):
-    logs = {path.name.split(".")[0]: list(read_logs([path])) for path in sorted((data / "runs").iterdir())}
+    logs = {
+        path.name.split(".")[0]: [item for item in read_logs([path]) if isinstance(item, Experience)]
+        for path in sorted((data / "runs").iterdir())
+    }
     for name, runs in logs.items():
         with learned_from(runs) as book:
             print(f"\n{name}")

@@ -23,12 +23,13 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.learning", description=__doc__)
     parser.add_argument("--url", required=True, help="an OpenAI-compatible API; a key goes in BENCHMARK_API_KEY")
     parser.add_argument("--model", default="local", help="the model's name, under which its replies are also kept")
+    parser.add_argument("--call-tag", default="", help="for llama.cpp: how the model opens a call, such as <tool_call>")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--environments", nargs="+", choices=ENVIRONMENTS, default=list(ENVIRONMENTS))
     parser.add_argument("--cache", type=Path, default=home() / "replies")
     options = parser.parse_args()
 
-    model = Model(options.url, options.model, options.cache)
+    model = Model(options.url, options.model, options.cache, options.call_tag)
     with model.served() as url:
         client = OpenAI(base_url=url, api_key="unused", max_retries=0, timeout=1000)
         scores = [
@@ -37,7 +38,6 @@ def main() -> None:
             for name in options.environments
         ]
     print(report.tables(scores))
-    print(f"\nThe model's time for these replies: {sum(model.seconds.values()) / 60:.0f} minutes, LangMem's own aside.")
 
 
 def measure(name, kind, model, client, environment) -> report.Score:

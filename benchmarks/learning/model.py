@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,6 +14,7 @@ import httpx2
 
 from lessonbook.defaults import DEFAULT_EMBEDDER
 from lessonbook.recall.embedding import Vectors, load_embedder
+from lessonbook.text.values import decoded
 
 
 def embed(texts: list[str]) -> Vectors:
@@ -25,36 +25,59 @@ def embed(texts: list[str]) -> Vectors:
     return vectors
 
 
-class Model:
-    """Counts the tokens of every request, whether or not its reply came from the disk."""
+def _post(url: str, body: dict[str, Any]) -> Any:
+    key = os.environ.get("BENCHMARK_API_KEY")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    return httpx2.post(url, json=body, headers=headers, timeout=900).raise_for_status().json()
 
-    def __init__(self, url: str, name: str, cache: Path) -> None:
-        self.url, self.name, self.cache = url.rstrip("/"), name, cache
+
+class Model:
+    """Counts the tokens of every request, whether or not its reply came from the disk.
+
+    Given `tool_choice="required"`, llama.cpp lets a model write prose first, which may never end. With `call_tag`,
+    the model's own opening of a tool call, such a reply begins with the call, as it does on hosted APIs.
+    """
+
+    def __init__(self, url: str, name: str, cache: Path, call_tag: str = "") -> None:
+        self.url, self.name, self.cache, self.call_tag = url.rstrip("/"), name, cache, call_tag
         self.tokens = 0
-        self.seconds: dict[Path, float] = {}
-        """How long each distinct reply took when it was made."""
         cache.mkdir(parents=True, exist_ok=True)
 
     def complete(self, request: dict[str, Any]) -> dict[str, Any]:
         request = request | {"model": self.name, "temperature": 0}
-        file = self.cache / f"{hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()}.json"
+        tag = self.call_tag if request.get("tool_choice") == "required" else ""
+        file = self.cache / f"{hashlib.sha256((json.dumps(request, sort_keys=True) + tag).encode()).hexdigest()}.json"
         if not file.exists():
-            key = os.environ.get("BENCHMARK_API_KEY")
-            headers = {"Authorization": f"Bearer {key}"} if key else {}
-            began = time.monotonic()
-            response = httpx2.post(f"{self.url}/chat/completions", json=request, headers=headers, timeout=900)
-            kept = {
-                "request": request,
-                "reply": response.raise_for_status().json(),
-                "seconds": time.monotonic() - began,
-            }
+            reply = self._forced_call(request) if tag else _post(f"{self.url}/chat/completions", request)
+            kept = {"request": request, "reply": reply}
             partial = file.with_suffix(f".{os.getpid()}")
             partial.write_text(json.dumps(kept))
             partial.replace(file)
-        kept = json.loads(file.read_text())
-        reply, self.seconds[file] = kept["reply"], kept["seconds"]
+        reply = json.loads(file.read_text())["reply"]
         self.tokens += reply["usage"]["total_tokens"]
         return reply
+
+    def _forced_call(self, request: dict[str, Any]) -> dict[str, Any]:
+        root = self.url.removesuffix("/v1")
+        schemas = [
+            {
+                "type": "object",
+                "properties": {"name": {"const": tool["name"]}, "arguments": tool["parameters"]},
+                "required": ["name", "arguments"],
+            }
+            for tool in (tool["function"] for tool in request["tools"])
+        ]
+        prompt = f"{_post(f'{root}/apply-template', request)['prompt']}{self.call_tag}\n"
+        options = {"json_schema": {"anyOf": schemas}, "n_predict": request["max_tokens"], "temperature": 0}
+        done = _post(f"{root}/completion", {"prompt": prompt, **options})
+        message: dict[str, Any] = {"role": "assistant", "content": None}
+        if isinstance(call := decoded(done["content"].strip()), dict):
+            function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+            id = hashlib.sha256(prompt.encode()).hexdigest()[:9]
+            message["tool_calls"] = [{"id": id, "type": "function", "function": function}]
+        used = {"prompt_tokens": done["tokens_evaluated"], "completion_tokens": done["tokens_predicted"]}
+        choice = {"index": 0, "finish_reason": "tool_calls", "message": message}
+        return {"object": "chat.completion", "choices": [choice], "usage": used | {"total_tokens": sum(used.values())}}
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "input" in request:
