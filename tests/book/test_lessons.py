@@ -27,7 +27,7 @@ def test_with_review_nothing_unapproved_is_shown(book, location):
         assert (lesson.status, prompt_for(reviewed, "Refund order 5")) == ("pending", "")
         learn(book, refunds(1, start=4))  # A process without review neither releases it,
         assert book.lesson(lesson.id).status == "pending"
-        learn(book, [run(f"Refund order {n}", failed("credit", "the note must be signed", n=n)) for n in range(3)])
+        learn(book, [run(f"Refund order {n}", failed("credit", "the note must be in English", n=n)) for n in range(3)])
         assert len(live(book)) == 1  # nor gets its own lessons past the review.
         assert {point.status for point in reviewed.lessons()} == {"pending"}
         assert prompt_for(reviewed, "Refund order 5") == ""

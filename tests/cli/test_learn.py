@@ -138,7 +138,7 @@ def test_chinese_fits_a_narrow_terminal(cli, write_log, monkeypatch, columns):
 def test_text_from_runs_stays_text(cli, write_log, monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", columns)
     odd = "[/red] :smile: \x1b[2J\x07\x9b\u202e"
-    runs = [refund(n, task=odd + " {}", error=odd + " order {} is not loaded", id=f"\x1b{n}") for n in range(4)]
+    runs = [refund(n, task=odd + " {}", error=odd + " order {} is not loaded", id=f"\x1b{n}", user=n) for n in range(4)]
     printed = [cli("learn", write_log(runs), "--scope", "[/b]").out]
     point = cli("add", odd, "--scope", "[/b]", "--json").json
     assert point["lesson"] == odd
