@@ -403,3 +403,16 @@ def test_a_models_lesson_keeps_a_constant_of_the_instructions(book, script, cons
     add(book, range(3), instructions=f"Cancellations take {constant}.")
     book.reflect()
     assert statuses(book) == {lesson: "trial"}
+
+
+def test_a_comment_after_a_real_quote_does_not_void_it(book, script):
+    def findings(request):
+        found = finding(request, CHECK, "cancel_order {order")
+        return {
+            "findings": [found | {"evidence": [e | {"quote": f"{e['quote']} (a call)"} for e in found["evidence"]]}]
+        }
+
+    script.findings = findings
+    add(book, range(3))
+    book.reflect()
+    assert statuses(book) == {CHECK: "trial"}

@@ -47,6 +47,8 @@ _OVERHEAD_TOKENS = 950
 """Tokens for our instructions, the schema, the headings and a reminder after a bad reply."""
 _TOKENS_PER_RUN = 1300
 _PARTNER_SHARE = 0.17
+_OWN_COMMENT = re.compile(r" \([^()]{1,40}\)$")
+"""What a model may add after a quote, such as where it found it."""
 _OUTAGE = re.compile(
     r"time[d ]*out|temporar|unavailable|try again|rate.?limit|too many requests|overload|busy|connect|network|"
     r"\bdown\b|offline|outage|maintenance|internal|gateway|reachable|cannot reach|\b(?:5\d\d|429)\b|crash|unstable|"
@@ -163,7 +165,8 @@ class Diagnosis:
             stored, transcript = self._shown[label]
             notes = informative_notes(stored.run)
             is_echo = grounding.copies(evidence.quote, [*lessons, self._instructions], unless=notes)
-            if grounding.is_quoted(evidence.quote, transcript.citable) and not is_echo:
+            quotes = {evidence.quote, _OWN_COMMENT.sub("", evidence.quote)}
+            if any(grounding.is_quoted(quote, transcript.citable) for quote in quotes) and not is_echo:
                 support[label] = stored
         # An instruction in a note may be a customer's, so only runs whose own notes give it count as support.
         if any(looks_like_injection(note) and grounding.obeys(claim.lesson, note) for note in self._notes):
