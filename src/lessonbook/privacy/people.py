@@ -39,13 +39,13 @@ class People:
         self._sample = sample
         self._marks: dict[RunSources, frozenset[str]] = {}
 
-    def count(self, runs: Iterable[RunSources], enough: int = MIN_GROUPS) -> int:
-        """Up to `enough`, the number of runs of which no two can be one person's. It errs on the low side."""
+    def count(self, runs: Iterable[RunSources]) -> int:
+        """Up to `MIN_GROUPS`, the number of runs of which no two can be one person's. It errs on the low side."""
         different: list[RunSources] = []
         for one in runs:
             if not any(self._may_be_one(one, other) for other in different):
                 different.append(one)
-                if len(different) == enough:
+                if len(different) == MIN_GROUPS:
                     break
         return len(different)
 

@@ -13,7 +13,7 @@ from typing import Literal
 from lessonbook.privacy.people import IDENTIFYING, People
 from lessonbook.privacy.sources import RunSources, with_parts
 from lessonbook.privacy.states import STATE, is_one_of_few
-from lessonbook.privacy.tokens import HOME_FOLDER, Token, masked, terms, tokens
+from lessonbook.privacy.tokens import Token, is_personal_address, masked, terms, tokens
 from lessonbook.records import MIN_GROUPS, Experience
 from lessonbook.text.words import STOP_WORDS
 
@@ -54,7 +54,7 @@ class Provenance:
         return any(term in self._fixed or self._is_alike(term, "named") for term in token.terms)
 
     def is_constant(self, token: Token) -> bool:
-        if "@" in token.text or HOME_FOLDER.search(token.text):
+        if is_personal_address(token.text):
             return self.is_named(token)
         is_the_tools = (self._is_alike(term, source) for term in token.terms for source in ("errors", "chosen"))
         return self.is_named(token) or any(is_the_tools)

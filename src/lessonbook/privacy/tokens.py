@@ -29,6 +29,10 @@ class Token(NamedTuple):
         return bool(_UNSPACED_CHARACTER.match(self.text))
 
 
+def is_personal_address(text: str) -> bool:
+    return "@" in text or bool(HOME_FOLDER.search(text))
+
+
 def tokens(text: str) -> Iterator[Token]:
     for found in _TOKEN.finditer(text):
         if found["unspaced"]:

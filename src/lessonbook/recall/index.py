@@ -184,7 +184,8 @@ class LessonIndex:
         self._attributes[_MERIT:, row] = merit, min(point.timestamp.timestamp(), time.time()) - self._created_at, tools
         for key in point.targets:
             self._by_target.setdefault(key, {})[point.id] = point
-            self._patterns += (key,) * (ANYTHING in key and key not in self._patterns)
+            if ANYTHING in key and key not in self._patterns:
+                self._patterns += (key,)
 
     def set_vector(self, lesson: Unembedded, summary: Vectors) -> None:
         if self.unembedded.get(lesson.id) is not lesson:

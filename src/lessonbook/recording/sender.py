@@ -54,7 +54,7 @@ class OutboxSender:
         self._backend = backend
         self._faults = faults
         self._in_outage = False
-        self._last_outage = -math.inf
+        self._recovering_until = -math.inf
         self._no_waiting_until = 0.0 if is_shared else math.inf
         self._queued: set[tuple[str, str]] = set()
         self._retry_at: dict[Path, float] = {}
@@ -93,7 +93,7 @@ class OutboxSender:
             try:
                 self._send_once_run_exists(scope, outcome)
             except NotFoundError:
-                if time.monotonic() > self._last_outage + RECOVERY_S:
+                if time.monotonic() > self._recovering_until:
                     raise
             except StoreError as error:
                 if isinstance(error, ClosedError) or not _is_outage(error):
@@ -126,7 +126,7 @@ class OutboxSender:
             self.flush()
 
     def _is_recent_orphan(self, path: Path) -> bool:
-        return path in self._orphans and time.monotonic() < self._last_outage + RECOVERY_S
+        return path in self._orphans and time.monotonic() < self._recovering_until
 
     def _send_once_run_exists(self, scope: str, outcome: Outcome) -> None:
         """After a wait in vain there is none for a while, so that a list of unknown ids is gone through quickly."""
@@ -135,7 +135,7 @@ class OutboxSender:
             try:
                 return self._backend.feedback(scope, outcome, AGENT_WRITE_TIMEOUT_S)
             except NotFoundError:
-                if began < max(self._no_waiting_until, self._last_outage + RECOVERY_S):
+                if began < max(self._no_waiting_until, self._recovering_until):
                     raise
                 if time.monotonic() >= began + RUN_WAIT_S:
                     self._no_waiting_until = time.monotonic() + 2 * RUN_WAIT_S
@@ -259,7 +259,7 @@ class OutboxSender:
 
     def _end_outage(self) -> None:
         if self._in_outage:
-            self._in_outage, self._last_outage = False, time.monotonic()
+            self._in_outage, self._recovering_until = False, time.monotonic() + RECOVERY_S
 
 
 def _is_outage(error: LessonbookError) -> bool:

@@ -9,7 +9,7 @@ from os.path import commonprefix
 from typing import Any
 
 from lessonbook.privacy import Provenance
-from lessonbook.privacy.tokens import HOME_FOLDER
+from lessonbook.privacy.tokens import is_personal_address
 from lessonbook.records import MIN_GROUPS, as_text
 from lessonbook.reflection.counting.arguments import Slot, is_plain_name, literal, recurring, slots, sources, values
 from lessonbook.reflection.counting.remedies.base import Condition, Swap
@@ -105,7 +105,7 @@ def _allowed_values(sample: CallSample, slot: Slot, good: list[tuple[str, str]],
         allowed = sorted(used)
     else:
         return
-    if not any("@" in value or HOME_FOLDER.search(value) for value in allowed):
+    if not any(map(is_personal_address, allowed)):
         spelled = [literal(value) if " " in value else value for value in allowed]
         advice = f"set {slot.name} to {' or '.join(spelled)}", f"把 {slot.name} 设为 {' 或 '.join(spelled)}"
         test = f"!({slot.cel} in {literal(allowed)})"
