@@ -20,20 +20,22 @@ MAX_VALUE_CHARS = 4_000_000
 """Characters kept of one argument, result or output of a live run."""
 MAX_DEPTH = 100
 
-_UNREDACTED_FIELDS = ("success", "duration", "score", "judged", "tokens", "origin")
+_UNREDACTED_FIELDS = ("success", "duration", "score", "judged", "tokens", "cost", "origin")
 _KEY_FIELDS = ("id", "timestamp", "group", "user")
 _REDACTED_FIELDS = tuple(name for name in Experience.model_fields if name not in (*_UNREDACTED_FIELDS, *_KEY_FIELDS))
 """Every other field, so that a new one is stored and redacted without a change here."""
+_LEFT_OUT_IF_NONE = frozenset({"user", "model", "cost"})
+"""So that a run without them keeps the fingerprint that it had in format 1."""
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
 def serialize_run(run: Experience, redactor: Redactor) -> SerializedRun:
     run = _without_asked_secrets(without_unmade_calls(run))
-    raw = plain_json({name: getattr(run, name) for name in _REDACTED_FIELDS})
+    raw = plain_json(_present({name: getattr(run, name) for name in _REDACTED_FIELDS}))
     clean = _cleaned(raw, redactor)
     group, user = (name and storable_name(name, redactor) for name in (run.group, run.user))
-    keys = {"group": group} | ({"user": user} if user else {})  # A run without one keeps its fingerprint of format 1.
-    unredacted = plain_json({name: getattr(run, name) for name in _UNREDACTED_FIELDS} | keys)
+    keys = {"group": group, "user": user or None}
+    unredacted = plain_json(_present({name: getattr(run, name) for name in _UNREDACTED_FIELDS} | keys))
     body = b"%b,%b" % (clean[:-1], unredacted[1:])
     id = storable_id(run.id)
     is_renamed = (group, user, id) != (run.group, run.user, run.id)
@@ -109,6 +111,10 @@ def plain_json(value: Any) -> bytes:
         return orjson.dumps(_to_jsonable(value, frozenset()), option=_OPTIONS)
 
 
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None or name not in _LEFT_OUT_IF_NONE}
+
+
 def _without_asked_secrets(run: Experience) -> Experience:
     turns = run.turns[:1] + [
         turn.model_copy(update={"text": without_asked_secret(before.text, turn.text)})
@@ -125,6 +131,8 @@ def _cleaned(raw: bytes, redactor: Redactor) -> bytes:
 
 
 def _json_default(value: Any) -> Any:
+    if type(value) is Step and value.model is None and value.tokens is None and value.cost is None:
+        return {"tool": value.tool, "arguments": value.arguments, "result": value.result, "error": value.error}
     if isinstance(value, BaseModel):
         return vars(value) if value.__pydantic_extra__ is None else dict(value)
     if isinstance(value, timedelta):

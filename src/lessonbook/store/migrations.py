@@ -57,6 +57,8 @@ def _to_format_2(conn: sa.Connection, scope: str) -> None:
 def _tables_of_format_2(conn: sa.Connection) -> None:
     conn.execute(sa.text("ALTER TABLE runs ADD COLUMN user_key TEXT"))
     conn.execute(sa.text("CREATE INDEX runs_by_user ON runs (scope, user_key)"))
+    conn.execute(sa.text("ALTER TABLE runs ADD COLUMN parts INTEGER"))
+    metadata.create_all(conn, [metadata.tables[name] for name in ("parts", "additions", "reply_marks")])
 
 
 MIGRATIONS = [Migration(rows=_to_format_2, tables=_tables_of_format_2)]

@@ -57,6 +57,7 @@ runs = Table(
     Column("judged", Boolean, nullable=False),
     Column("feedback", LargeBinary),  # The fields that have been revised since the body was written.
     Column("user_key", Text),  # A hash of its `user`, which outlasts trimming.
+    Column("parts", Integer),  # How many rows of `parts` it has.
     Index("runs_by_user", "scope", "user_key"),
     Index("runs_by_id", "scope", "id", unique=True),
     Index("runs_by_change", "scope", "change"),
@@ -65,6 +66,44 @@ runs = Table(
 )
 
 bodies = Table("bodies", metadata, run_key(), Column("body", LargeBinary, nullable=False))
+
+# What the later turns of a conversation added to its run. Its first turn is in `bodies`.
+parts = Table(
+    "parts",
+    metadata,
+    run_key(),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("key", Text, nullable=False),  # Tells a part that is sent twice.
+    Column("instructions", Text, nullable=False),  # A digest of the latest ones, which are stored only if they change.
+    Column("body", LargeBinary, nullable=False),
+    Index("parts_by_key", "seq", "key", unique=True),
+)
+
+# What Lessonbook has put into a conversation. A row is written before its text is sent, and so before there is a run.
+additions = Table(
+    "additions",
+    metadata,
+    scope_key(),
+    Column("conversation", Text, primary_key=True),
+    Column("place", Text, primary_key=True),
+    Column("number", Integer, nullable=False),
+    Column("timestamp", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# The replies that a later request may continue, each known by a few digests.
+reply_marks = Table(
+    "reply_marks",
+    metadata,
+    scope_key(),
+    Column("reply", Text, primary_key=True),
+    Column("mark", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("timestamp", Double, nullable=False),
+    Column("continued", Boolean, nullable=False),
+    Index("replies_by_mark", "scope", "mark", "continued", "timestamp"),
+    Index("replies_by_conversation", "scope", "conversation"),
+)
 
 # Despite its stored name, this holds digests of counted runs. OpenTelemetry's traces are in `live_traces`.
 run_digests = Table(
