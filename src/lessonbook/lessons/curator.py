@@ -91,7 +91,7 @@ class Curator:
             strip_boilerplate = self._boilerplate_stripper(scope)
             for point in self._store.lessons.all(scope):
                 runs = [stored.run for id in point.evidence if (stored := self._store.runs.find(scope, id))]
-                full_tasks = {run.task[:MAX_EXAMPLE_CHARS]: run.task for run in runs}
+                full_tasks = {run.request[:MAX_EXAMPLE_CHARS]: run.request for run in runs}
                 examples = [
                     strip_boilerplate(full_tasks.get(text, text))[:MAX_EXAMPLE_CHARS] for text in point.examples
                 ]
@@ -240,7 +240,9 @@ def citation_fields(
     latest = {stored.run.group_key: stored for stored in sorted(support, key=lambda stored: stored.seq)}
     runs = [stored.run for stored in sorted(latest.values(), key=lambda stored: -stored.seq)]
     return {
-        "examples": _prepend_new([clean(run.task)[:MAX_EXAMPLE_CHARS] for run in runs if run.task], point.examples),
+        "examples": _prepend_new(
+            [clean(run.request)[:MAX_EXAMPLE_CHARS] for run in runs if run.request], point.examples
+        ),
         "evidence": _prepend_new([run.id for run in runs], point.evidence),
     }
 

@@ -129,7 +129,7 @@ class Diagnosis:
             self._shown[f"F{number}"] = stored, transcript
             self.texts.append((stored, transcript.text))
             sections.append(f"# F{number}: {self._heading(stored.run)}\n{transcript.text}{beside}")
-        sections.append(f"What went wrong? {language(stored.run.task for stored in self.runs)}")
+        sections.append(f"What went wrong? {language(stored.run.request for stored in self.runs)}")
         self.question = Question(INSTRUCTIONS, "\n\n".join(sections), _claims_about(len(self.runs)), REPLY_TOKENS)
 
     def findings(self, claims: Claims, provenance: Provenance, lessons: Sequence[str]) -> Iterator[GroundedClaim]:

@@ -37,7 +37,7 @@ class Judgement:
     def __init__(self, runs: Sequence[StoredRun], context_tokens: int) -> None:
         self.runs = list(runs)
         room = prompt_budget(context_tokens)
-        about = " ".join(stored.run.task[:400] for stored in runs)
+        about = " ".join(stored.run.request[:400] for stored in runs)
         instructions = condense_instructions(runs[0].run.instructions, int(0.3 * room), about)
         share = (room - count_tokens(instructions)) // len(runs)
         self._shown = {f"R{number}": (s, condense(s.run, share)) for number, s in enumerate(runs, 1)}

@@ -173,7 +173,7 @@ class AgentReview:
         self.texts = [(fact.runs[0], fact.text) for fact in self._facts if len(fact.runs) == 1]
         """The parts of the prompt that came from one run, each with that run."""
         sections = [f"[{number}] {fact.text}" for number, fact in enumerate(self._facts, 1)]
-        tasks = [s.run.task for s in facts[0].runs[:20]] or [fact.text for fact in facts]
+        tasks = [s.run.request for s in facts[0].runs[:20]] or [fact.text for fact in facts]
         prompt = "\n".join([*sections, "", f"{_TYPES[type][0]} {language(tasks)}"])
         shape = Advices if lessons else Points
         self.question: Question[BaseModel] = Question(INSTRUCTIONS + _LESSONS * lessons, prompt, shape, REPLY_TOKENS)
@@ -208,7 +208,7 @@ class AgentReview:
                     category="strategy",
                     confidence=MIN_CONFIDENCE,
                     origin="model",
-                    examples=[stored.run.task[:400] for stored in fact.runs[:3]],
+                    examples=[stored.run.request[:400] for stored in fact.runs[:3]],
                     evidence=[stored.run.id for stored in fact.runs[:3]],
                 )
 
