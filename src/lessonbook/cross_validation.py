@@ -106,7 +106,7 @@ def _learn(book: Lessonbook, runs: Sequence[Experience]) -> list[LearningPoint]:
 
 def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallies: dict[str, Counter[str]]) -> None:
     """Adds to the tally of each lesson, by its id, and to that of all lessons together, under ""."""
-    assignment = delivery.assign(book.backend, DEFAULT_SCOPE, run.task, unit=run.id, always=True)
+    assignment = delivery.assign(book.backend, DEFAULT_SCOPE, run.request, unit=run.id, always=True)
     tallies[""]["tokens"] += assignment.prompt_tokens
     hit: set[str] = set()
     failed: set[tuple[str, str]] = set()

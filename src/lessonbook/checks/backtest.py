@@ -75,7 +75,7 @@ def backtest(
         for name in ("caught", "bothered"):
             cited[f"{name}_in"] = (cited[f"{name}_in"] + [run.id] * bool(found[name]))[-MAX_CITED:]
         if found["failed_calls" if point.targets or (point.tools and not point.check) else "caught"]:
-            tasks.append(run.task)
+            tasks.append(run.request)
     reached = {"needed": len(tasks), "reached": reach(list(tasks))} if reach and tasks else {}
     return Backtest.from_dict({**counts, **cited, **reached, "has_check": bool(point.check), "first_error": error})
 

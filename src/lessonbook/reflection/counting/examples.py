@@ -48,9 +48,9 @@ def worked_example(sample: FailureSample, remedy: Remedy, lesson: str) -> Exampl
 def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
     """The run's working calls, up to the one that had failed."""
     run = episode.run
-    if not episode.fix or not episode.is_mended or not run.task:
+    if not episode.fix or not episode.is_mended or not run.request:
         return None
-    if any(turn.role == "user" and turn.after <= episode.retries[-1] for turn in run.turns):
+    if any(turn.role == "user" and 0 < turn.after <= episode.retries[-1] for turn in run.turns):
         return None  # The calls may rest on something that the user said after the task.
     named = zip(episode.names, run.steps[: episode.retries[-1] + 1], strict=False)
     working = [(name, step) for name, step in named if step.error is None and not is_idle(name)]
@@ -61,7 +61,7 @@ def _as_it_should_have_gone(episode: Episode, remedy: Remedy) -> Example | None:
         steps = [*firsts[-2:], episode.fix]
     is_whole = run.success is not False and run.steps[-1] is episode.fix
     example = Example(
-        task=run.task,
+        task=run.request,
         steps=[step.model_copy(update={"result": _if_short(step.result)}) for step in steps],
         output=run.output if is_whole and len(as_text(run.output)) <= MAX_RESULT_CHARS else None,
     )

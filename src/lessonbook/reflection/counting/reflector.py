@@ -32,7 +32,7 @@ class CountingReflector:
         counts, new_runs = update_counts(self._store, scope, stop)
         recent = self._store.runs.latest(scope, RECENT_RUNS)
         if store and new_runs:
-            self._curator.learn_boilerplate(scope, {stored.run.task for stored in recent})
+            self._curator.learn_boilerplate(scope, {stored.run.request for stored in recent})
         history = RunHistory(
             counts, partial(self._store.runs.numbered, scope), partial(latest_digests, self._store, scope)
         )

@@ -115,7 +115,7 @@ class FailureSample(CallSample):
         self.episodes = list(episodes)
         self.keys = sorted({episode.key for episode in episodes})
         self.actions = sorted({split_key(key)[0] for key in self.keys})
-        self.is_chinese = mostly_chinese(episode.run.task for episode in episodes)
+        self.is_chinese = mostly_chinese(episode.run.request for episode in episodes)
 
     @classmethod
     def of(cls, history: RunHistory, keys: Sequence[str]) -> "FailureSample | None":

@@ -105,8 +105,8 @@ def _reach_on_other_groups(
     groups = list(dict.fromkeys(episode.digest.group for episode in latest))
     for fold in range(FOLDS):
         unseen = set(groups[fold::FOLDS])
-        tasks = [episode.run.task for episode in latest if episode.digest.group in unseen]
-        seen = [one.run.task for one in remedy.episodes[:MAX_CITED_RUNS] if one.digest.group not in unseen]
+        tasks = [episode.run.request for episode in latest if episode.digest.group in unseen]
+        seen = [one.run.request for one in remedy.episodes[:MAX_CITED_RUNS] if one.digest.group not in unseen]
         examples = [task[: 10 * MAX_EXAMPLE_CHARS] for task in seen]
         reached += reach(point.model_copy(update={"examples": examples}), tasks) if tasks else 0
     return len(latest), reached
