@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from lessonbook.backends import Backend
 from lessonbook.errors import UsageError
-from lessonbook.lessons.assignment import Assignment
-from lessonbook.recall.prompt import render
-from lessonbook.recording.serialize import snapshot, stored_failure_key
+from lessonbook.lessons.assignment import Assignment, Query
+from lessonbook.recording.serialize import redacted, snapshot, stored_failure_key
 from lessonbook.records import Exposure, LearningPoint, Step, as_text
 from lessonbook.text.injection import strip_lessons
 from lessonbook.unmade_calls import was_made
+
+_MAX_VALUE_CHARS = 300
 
 
 class Preview(NamedTuple):
@@ -34,10 +35,26 @@ def recall(backend: Backend, scope: str, task: Any, tools: Collection[Any] | Non
 
 
 def assign(
-    backend: Backend, scope: str, task: Any, *, unit: str, tools: Collection[Any] | None = None, always: bool = False
+    backend: Backend,
+    scope: str,
+    task: Any,
+    *,
+    unit: str,
+    tools: Collection[Any] | None = None,
+    always: bool = False,
+    known: Collection[str] = (),
+    context: Mapping[str, Any] | None = None,
 ) -> Assignment:
-    """Draws the lessons for a run. `unit` is from `trial_unit`. `always` withholds nothing."""
-    return backend.assign(scope, task_text(backend, task), unit, None if tools is None else tool_names(tools), always)
+    """Draws the lessons for a run, but for the `known` ones. `unit` is from `trial_unit`. `always` withholds none."""
+    query = Query(
+        unit=unit,
+        task=task_text(backend, task),
+        tools=None if tools is None else tool_names(tools),
+        always=always,
+        known=list(known),
+        context=_short_values(backend, context),
+    )
+    return backend.assign(scope, query)
 
 
 def preview(backend: Backend, scope: str, task: Any, tools: Collection[Any] | None = None) -> Preview:
@@ -46,15 +63,35 @@ def preview(backend: Backend, scope: str, task: Any, tools: Collection[Any] | No
     return Preview(fitting, assign(backend, scope, task, unit="", tools=tools, always=True))
 
 
+def for_failure(
+    backend: Backend,
+    scope: str,
+    step: Step,
+    *,
+    unit: str,
+    exposures: Iterable[Exposure] = (),
+    always: bool = False,
+    context: Mapping[str, Any] | None = None,
+) -> Assignment:
+    """Draws the lessons for a step that failed in a known way, but for those that the run's `exposures` withhold."""
+    if step.error is None or not was_made(step) or (key := stored_failure_key(step, backend.redactor)) is None:
+        return Assignment()
+    withheld = [exposure.lesson for exposure in exposures if not exposure.shown]
+    query = Query(unit=unit, failure=key, always=always, known=withheld, context=_short_values(backend, context))
+    return backend.assign(scope, query)
+
+
 def hint(
     backend: Backend, scope: str, step: Step, *, unit: str, exposures: Iterable[Exposure] = (), always: bool = False
 ) -> str:
-    """Returns the lessons for a step that failed in a known way, or "", minus those that `exposures` withhold."""
-    if step.error is None or not was_made(step) or (key := stored_failure_key(step, backend.redactor)) is None:
-        return ""
-    withheld = {exposure.lesson for exposure in exposures if not exposure.shown}
-    offered = backend.assign_for_failure(scope, key, unit, always).lessons
-    return render([point for point in offered if point.id not in withheld])
+    return for_failure(backend, scope, step, unit=unit, exposures=exposures, always=always).prompt
+
+
+def _short_values(backend: Backend, context: Mapping[str, Any] | None) -> dict[str, str]:
+    """The fields of a run's context that a lesson can be limited to, as they are stored."""
+    given = context.items() if isinstance(context, Mapping) else ()
+    short = {str(name): value for name, value in given if isinstance(value, str) and len(value) <= _MAX_VALUE_CHARS}
+    return redacted(short, backend.redactor) if short else {}
 
 
 def tool_names(tools: Collection[Any]) -> list[str]:

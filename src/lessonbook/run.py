@@ -180,7 +180,9 @@ class Run:
         if step.error is not None and not self._has_fixed_lessons:
             with self.guard("recall a hint"):
                 exposures = self._assign().exposures
-                return delivery.hint(self.recorder.backend, self.scope, step, unit=self._unit, exposures=exposures)
+                return delivery.for_failure(
+                    self.recorder.backend, self.scope, step, unit=self._unit, exposures=exposures, context=self.context
+                ).prompt
         return ""
 
     def say(self, role: Literal["user", "assistant"], text: str) -> None:
@@ -273,7 +275,9 @@ class Run:
             assignment = None
             with self.guard("recall lessons"):
                 backend = self.recorder.backend
-                assignment = delivery.assign(backend, self.scope, self.task, unit=self._unit, tools=self.tools)
+                assignment = delivery.assign(
+                    backend, self.scope, self.task, unit=self._unit, tools=self.tools, context=self.context
+                )
             self._assignment = self._assignment or assignment or Assignment()  # Another thread may have been first.
             self._start_counter = time.perf_counter()
         return self._assignment

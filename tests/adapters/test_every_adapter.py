@@ -161,7 +161,7 @@ def test_the_book_is_never_used_on_the_event_loop(rig, book, monkeypatch):
     def spy(original):
         return lambda *arguments: threads.append(threading.current_thread()) or original(*arguments)
 
-    for part, method in ((book.backend, "assign"), (book.backend, "assign_for_failure"), (book.recorder, "store")):
+    for part, method in ((book.backend, "assign"), (book.recorder, "store")):
         monkeypatch.setattr(part, method, spy(getattr(part, method)))
     rig.ask("Refund order 7")
     assert len(threads) == 3
@@ -210,7 +210,7 @@ def test_practice_is_joined(rig, book):
 
 
 def test_a_fault_of_ours_does_not_reach_the_agent(rig, book, model, monkeypatch):
-    for part, method in ((book.backend, "assign"), (book.backend, "assign_for_failure"), (book.recorder, "store")):
+    for part, method in ((book.backend, "assign"), (book.recorder, "store")):
         monkeypatch.setattr(part, method, None)
     assert "It is refunded." in str(rig.ask("Refund order 7"))
     assert book.faults == {"recall lessons": 1, "recall a hint": 1, "record a run": 1}

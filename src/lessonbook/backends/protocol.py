@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from lessonbook.faults import FaultLog
-from lessonbook.lessons.assignment import Assignment
+from lessonbook.lessons.assignment import Assignment, Query
 from lessonbook.lessons.moderation import Decision
 from lessonbook.records import (
     Backtest,
@@ -51,11 +51,8 @@ class Backend(Protocol):
 
     # While an agent waits
 
-    def assign(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
-        """Draws the lessons for a task. See `delivery.assign`."""
-
-    def assign_for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
-        """Draws the lessons for a failure, given by its key. See `delivery.hint`."""
+    def assign(self, scope: str, query: Query) -> Assignment:
+        """Draws the lessons for a task or a failure. See `delivery`."""
 
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float

@@ -17,6 +17,18 @@ MAX_CHECKS = 500
 """The maximum number of checks that one run is given."""
 
 
+class Query(Record):
+    """Asks for the lessons for a task or for a failed call."""
+
+    unit: str = Field(description="What the trial draws for: the run's group, or else its id.")
+    task: str = ""
+    tools: list[str] | None = None
+    failure: str | None = Field(None, description="The signature of a failed step, in place of a task.")
+    always: bool = Field(False, description="Withhold no lesson.")
+    known: list[str] = Field(default_factory=list, description="Ids of lessons that the run has already, to leave out.")
+    context: dict[str, str] = Field(default_factory=dict, description="The short values of the run's context.")
+
+
 class AssignedCheck(Record):
     """A lesson's check, and whether this run is warned when it fires."""
 
@@ -57,34 +69,33 @@ def for_agents(point: LearningPoint) -> LearningPoint:
 
 
 class Assigner:
-    """Recalls lessons and draws which are shown.
-
-    `unit` is the trial's unit of randomisation, from `trial_unit`. `always` withholds nothing.
-    """
+    """Recalls lessons and draws which are shown."""
 
     def __init__(self, retriever: Retriever, trials: Trials, settings: Settings) -> None:
         self._retriever = retriever
         self._trials = trials
         self._settings = settings
 
-    def fitting(self, scope: str, task: str, tools: Collection[str] | None, *, wait: bool) -> list[LearningPoint]:
+    def fitting(self, scope: str, query: Query, *, wait: bool) -> list[LearningPoint]:
         """Returns the lessons that fit a task, best first. `wait` says whether to wait for the embedder to load."""
         max_lessons, threshold = self._settings.max_lessons, self._settings.relevance_threshold
-        limit = 100 * max_lessons if self._settings.review else max_lessons
-        found = self._retriever.search(scope, task, tools=tools, limit=limit, threshold=threshold, wait=wait)
-        return self._allowed(found)[:max_lessons]
+        limit = (100 * max_lessons if self._settings.review else max_lessons) + len(query.known)
+        found = self._retriever.search(
+            scope, query.task, tools=query.tools, limit=limit, threshold=threshold, wait=wait
+        )
+        return self._allowed(found, query.known)[:max_lessons]
 
-    def for_task(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
-        fitting = self.fitting(scope, task, tools, wait=False)
-        checked = self._allowed(self._retriever.with_checks(scope, tools))
+    def assign(self, scope: str, query: Query) -> Assignment:
+        if query.failure is not None:
+            hints = self._allowed(self._retriever.for_failure(scope, query.failure), query.known)
+            return self._draw(scope, query.unit, hints[:MAX_HINTS], query.always)
+        fitting = self.fitting(scope, query, wait=False)
+        checked = self._allowed(self._retriever.with_checks(scope, query.tools))
         checked.sort(key=lambda point: (point.status != "pinned", -point.groups))
-        return self._draw(scope, unit, fitting, always, checked[:MAX_CHECKS])
+        return self._draw(scope, query.unit, fitting, query.always, checked[:MAX_CHECKS])
 
-    def for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
-        return self._draw(scope, unit, self._allowed(self._retriever.for_failure(scope, key))[:MAX_HINTS], always)
-
-    def _allowed(self, lessons: list[LearningPoint]) -> list[LearningPoint]:
-        return [point for point in lessons if point.approved or not self._settings.review]
+    def _allowed(self, lessons: list[LearningPoint], known: Collection[str] = ()) -> list[LearningPoint]:
+        return [point for point in lessons if point.id not in known and (point.approved or not self._settings.review)]
 
     def _draw(
         self, scope: str, unit: str, lessons: list[LearningPoint], always: bool, checked: Sequence[LearningPoint] = ()

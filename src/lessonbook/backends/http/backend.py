@@ -5,7 +5,7 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
@@ -20,7 +20,7 @@ from lessonbook.backends.local import LocalBackend
 from lessonbook.defaults import DEFAULT_EMBEDDER
 from lessonbook.errors import StoreError, UsageError
 from lessonbook.faults import FaultLog
-from lessonbook.lessons.assignment import Assignment
+from lessonbook.lessons.assignment import Assignment, Query
 from lessonbook.recording.serialize import plain_json, redacted, serialize_run
 from lessonbook.records import (
     Experience,
@@ -86,12 +86,8 @@ class HttpBackend:
         self._server.close()
         return True
 
-    def assign(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
-        fields = {"task": task, "unit": unit, "tools": tools, "always": always or self.settings.holdout == 0}
-        return Assignment(**self._post("briefings", scope, fields, AGENT_TIMEOUT_S))
-
-    def assign_for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
-        fields = {"failure": key, "unit": unit, "always": always or self.settings.holdout == 0}
+    def assign(self, scope: str, query: Query) -> Assignment:
+        fields = dict(query) | {"always": query.always or self.settings.holdout == 0}
         return Assignment(**self._post("briefings", scope, fields, AGENT_TIMEOUT_S))
 
     def record(

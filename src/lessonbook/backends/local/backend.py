@@ -11,7 +11,7 @@ from lessonbook.checks.backtest import backtest
 from lessonbook.errors import LessonbookError, UsageError
 from lessonbook.faults import FaultLog
 from lessonbook.lessons import moderation
-from lessonbook.lessons.assignment import Assigner, Assignment, for_agents
+from lessonbook.lessons.assignment import Assigner, Assignment, Query, for_agents
 from lessonbook.lessons.curator import Curator
 from lessonbook.lessons.moderation import Decision
 from lessonbook.recall.embedding import load_embedder
@@ -91,11 +91,8 @@ class LocalBackend:
 
     # Runs
 
-    def assign(self, scope: str, task: str, unit: str, tools: Collection[str] | None, always: bool) -> Assignment:
-        return self._assigner.for_task(scope, task, unit, tools, always)
-
-    def assign_for_failure(self, scope: str, key: str, unit: str, always: bool) -> Assignment:
-        return self._assigner.for_failure(scope, key, unit, always)
+    def assign(self, scope: str, query: Query) -> Assignment:
+        return self._assigner.assign(scope, query)
 
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
@@ -184,7 +181,8 @@ class LocalBackend:
     # Lessons
 
     def recall(self, scope: str, task: str, tools: Collection[str] | None) -> list[LearningPoint]:
-        fitting = self._assigner.fitting(scope, task, tools, wait=True)
+        query = Query(unit="", task=task, tools=None if tools is None else list(tools))
+        fitting = self._assigner.fitting(scope, query, wait=True)
         return list(map(for_agents, self.trials.annotate(scope, fitting)))
 
     def add_lesson(self, scope: str, point: LearningPoint, pinned: bool, by: str) -> LearningPoint:

@@ -150,13 +150,9 @@ def recall(body: RecallRequest, backend: Local, scope: Scope) -> list[LearningPo
 async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope) -> Assignment:
     """Draws the lessons for a task or a failed step, for client libraries that track the run themselves."""
     backend, executor, _ = _dependencies(request)
-
-    def draw() -> Assignment:
-        if body.failure is not None:
-            return backend.assign_for_failure(scope, body.failure, body.unit, body.always)
-        return delivery.assign(backend, scope, body.task, unit=body.unit, tools=body.tools, always=body.always)
-
-    return await executor.recall(scope, draw)
+    return await executor.recall(
+        scope, lambda: backend.assign(scope, body.model_copy(update={"task": delivery.task_text(backend, body.task)}))
+    )
 
 
 @router.post("/runs")

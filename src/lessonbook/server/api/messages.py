@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from lessonbook.lessons.assignment import Query
 from lessonbook.records import (
     Example,
     Experience,
@@ -101,12 +102,8 @@ class Receipt(Record):
     id: str
 
 
-class AssignmentRequest(Body):
-    unit: str = Field(description="The run's group, or else its id.")
-    task: str = ""
-    tools: list[str] | None = None
-    failure: str | None = Field(None, description="The signature of a failed step, in place of a task.")
-    always: bool = False
+class AssignmentRequest(Query, Body):
+    pass
 
 
 class WholeRun(Body):
