@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from lessonbook.errors import LogError
+from lessonbook.formats import mini_swe_agent
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import Entry
 from lessonbook.formats.core.fields import (
@@ -34,6 +35,7 @@ from lessonbook.formats.core.scores import (
     success_from_score,
 )
 from lessonbook.formats.core.series import SnapshotSeries
+from lessonbook.formats.core.shell import repository_of_task
 from lessonbook.formats.core.times import parse_duration, parse_time, timing
 from lessonbook.records import Experience
 from lessonbook.text.tool_errors import is_no_error
@@ -53,6 +55,7 @@ _SYSTEMS = (
     *("system", "system_prompt", "instructions", "system_instruction.parts", "system_instruction"),
     *("request.system", "request.instructions", "request.system_instruction.parts"),
 )
+_REPOSITORIES = ("repository", "repo", "instance.repo")
 _STEPS = ("steps", "tool_calls", "calls", "actions")
 _REPLIES = ("response", "output", "completion", "choices")
 _KNOWN_LISTS = frozenset(map(normalize_name, (*_STEPS, *_REPLIES, "tools")))
@@ -80,6 +83,8 @@ class Chats(Reader):
 
     def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         messages = self._messages(record)
+        if messages and mini_swe_agent.is_trajectory(record, messages):
+            return self.add_run(mini_swe_agent.read_trajectory(record, messages), record, named_by_task=True)
         conversation = Conversation(messages) if messages else _columns(record)
         replied = bool(messages) and _add_reply(conversation, record, messages or [])
         if not conversation.instructions:
@@ -87,8 +92,13 @@ class Chats(Reader):
             conversation.say("system", text_of(instructions))
         return self.add_run(conversation, record, request=replied)
 
-    def add_run(self, conversation: Conversation, record: RawRecord, *, request: bool = False) -> Iterable[LogItem]:
-        """Converts a conversation, and the record that describes it, into a run."""
+    def add_run(
+        self, conversation: Conversation, record: RawRecord, *, request: bool = False, named_by_task: bool = False
+    ) -> Iterable[LogItem]:
+        """Converts a conversation, and the record that describes it, into a run.
+
+        `request` marks one request to the model. `named_by_task` marks a harness that makes one attempt at each task.
+        """
         if conversation.task is None and isinstance(task := decode_json(record.first(*TASKS)), str):
             conversation.task = task
         if conversation.task is None and not conversation.steps:
@@ -100,9 +110,19 @@ class Chats(Reader):
                 details["success"] = True
             self._labels.note(record, has_outcome=(details["success"], details["score"]) != (None, None))
         own = self._own_id(record)
+        if (
+            not own
+            and named_by_task
+            and (task := details["group"])
+            and not self.log.joins.is_taken(task, self.log.name)
+        ):
+            own = task
+        conversation.locate(repository=record.first(*_REPOSITORIES), cwd=record.first("cwd"))
+        conversation.locate(repository=repository_of_task(record.name(*GROUPS) or own))
         run = conversation.run(id=own or self._derived_id(conversation, record, details), **details)
         if not run.group and not self.log.fields.group and (session := record.name(*SESSION_IDS)):
             run = self._in_session(run, session)
+        self.log.joins.add_run(run.id, record, self.log.name)
         self._highest = max(self._highest, run.score or 0)
         # Each request has an id of its own, though all belong to one run.
         key = own if own and not request else run.task

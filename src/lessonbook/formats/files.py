@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.fields import Fields
+from lessonbook.formats.core.joins import Joins
 from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.core.traces import Traces
@@ -89,6 +90,7 @@ class _Import:
         self.empty_files: dict[str, str] = {}
         """The files that yielded nothing, each with the reason."""
         self._fields, self._progress, self._traces = fields, progress, Traces(fields.outcome)
+        self._joins = Joins()
         sizes = [file.stat().st_size for file in files if file and file.is_file()]
         self._done, self._total = 0, sum(sizes) if len(sizes) == len(files) else None
 
@@ -98,18 +100,19 @@ class _Import:
                 self._advance(file.stat().st_size)
                 self.empty_files[name] = "not a log, going by its extension"
             else:
-                yield from self._file(Log(name, self._fields, self._traces, file))
+                yield from self._file(Log(name, self._fields, self._traces, file, self._joins))
         for found in self._traces.finish():
             if isinstance(found, Skipped) and self.empty_files.get(found.file, "").endswith(f"({_NO_TRACE})"):
                 self.empty_files[found.file] = f"no run found ({found.reason})"
             yield found
+        yield from self._joins.outcomes()
         for name in self._traces.productive:
             self.empty_files.pop(name, None)
 
     def _file(self, log: Log) -> Iterator[LogItem]:
         """Reads one file. Bad lines are reported only once it proves to be a log; otherwise one error is enough."""
         bad: list[Skipped] = []
-        productive = False
+        productive, rows = False, len(self._joins.rows)
         for found in self._contents(log):
             if isinstance(found, Skipped) and not productive:
                 bad.append(found)
@@ -117,7 +120,8 @@ class _Import:
                 yield from (*bad, found)
                 bad, productive = [], True
         traced = log.name in self._traces.files
-        yield from bad if traced else ()
+        productive = productive or len(self._joins.rows) > rows
+        yield from bad if traced or productive else ()
         if not productive:
             first = bad[0] if bad else log.skip(None, "it is empty, or no task in it was answered")
             cause = _NO_TRACE if traced else f"line {first.line}: {first.reason}" if first.line else first.reason

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.documents import Entry
-from lessonbook.formats.core.fields import IDS, RawRecord
+from lessonbook.formats.core.fields import GROUPS, IDS, RawRecord
+from lessonbook.formats.core.joins import OutcomeRow, keys_of
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, success_from_score, verdict
 from lessonbook.records import Outcome
@@ -13,7 +14,7 @@ from lessonbook.records import Outcome
 class Outcomes(Reader):
     def __init__(self, log: Log) -> None:
         super().__init__(log)
-        self._outcomes: list[Outcome] = []
+        self._rows: list[OutcomeRow] = []
 
     def accepts(self, record: RawRecord) -> bool:
         field = self.log.fields.outcome
@@ -31,18 +32,21 @@ class Outcomes(Reader):
         note = record.first(*NOTES)
         note = note.strip() if isinstance(note, str) else None
         if success is not None or score is not None or note:
-            self._outcomes.append(Outcome(id=run, success=success, score=score, note=note))
+            outcome = Outcome(id=run, success=success, score=score, note=note)
+            self._rows.append(OutcomeRow(outcome, keys_of(record), self.log.name, entry.line))
         return ()
 
     def finish(self) -> Iterable[LogItem]:
-        highest = max((outcome.score or 0 for outcome in self._outcomes), default=0)
-        for outcome in self._outcomes:
+        highest = max((row.outcome.score or 0 for row in self._rows), default=0)
+        for row in self._rows:
+            outcome = row.outcome
             success = success_from_score(outcome.score, highest) if outcome.success is None else outcome.success
-            yield outcome.model_copy(update={"success": success})
+            self.log.joins.rows.append(row._replace(outcome=outcome.model_copy(update={"success": success})))
+        return ()
 
     def _ids(self) -> tuple[str, ...]:
         """In a table of feedback, `id` numbers the row and `run_id` names the run."""
-        return (self.log.fields.id,) if self.log.fields.id else ("run_id", "trace_id", *IDS)
+        return (self.log.fields.id,) if self.log.fields.id else ("run_id", "trace_id", *IDS, *GROUPS[1:])
 
     @staticmethod
     def _has_outcome(record: RawRecord) -> bool:

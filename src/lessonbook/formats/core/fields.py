@@ -79,10 +79,10 @@ class RawRecord:
     def __init__(self, record: Mapping[str, Any]) -> None:
         self.raw = record
         self.keys = {normalize_name(key): value for key, value in record.items()}
-        self._values = {key: value for key, value in self.keys.items() if value is not None and value != ""}
+        self.values = {key: value for key, value in self.keys.items() if value is not None and value != ""}
         for key in ("metadata", "meta"):
-            if isinstance(extra := self._values.get(key), dict):
-                self._values = RawRecord(extra)._values | self._values
+            if isinstance(extra := self.values.get(key), dict):
+                self.values = RawRecord(extra).values | self.values
 
     def has(self, *names: str) -> bool:
         """Whether any of these is a field at the top, even an empty one."""
@@ -90,7 +90,7 @@ class RawRecord:
 
     def first(self, *paths: str) -> Any:
         """Returns the first non-empty value at these names or dotted paths, or None."""
-        values, (starts, routes) = self._values, _routes(paths)
+        values, (starts, routes) = self.values, _routes(paths)
         if values.keys().isdisjoint(starts):
             return None
         for whole, name, rest in routes:

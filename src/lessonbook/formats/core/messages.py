@@ -6,8 +6,9 @@ from typing import Any
 from lessonbook.errors import LogError
 from lessonbook.formats.core import dialects
 from lessonbook.formats.core.dialects import call_id, first, is_message, role_of, unwrapped
-from lessonbook.formats.core.fields import as_log_errors, decode_json, dig, number, tokens_in
+from lessonbook.formats.core.fields import as_log_errors, decode_json, dig, number
 from lessonbook.formats.core.steps import as_call, content_fields
+from lessonbook.formats.core.usage import Usage, message_usage
 from lessonbook.records import Experience, as_text
 from lessonbook.text.tool_errors import error_in, is_no_error, message_in
 
@@ -90,6 +91,9 @@ class Conversation:
         """The results whose call is not among the messages, by call id."""
         self.output: str | None = None
         self.tokens = 0
+        self.cost = 0.0
+        self.model: str | None = None
+        self.context: dict[str, Any] = {}
         self.unread_fields: set[str] = set()
         """The fields of steps in which neither arguments nor a result nor an error was found."""
         self._waiting: dict[str | None, list[dict[str, Any]]] = {}
@@ -142,8 +146,31 @@ class Conversation:
         self._waiting.setdefault(key, []).append(step)
         return step
 
-    def answer(self, result: Mapping[str, Any]) -> None:
-        self._step_for(call_id(result), result.get("name")).update(_result_outcome(result))
+    def answer(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        step = self._step_for(call_id(result), result.get("name"))
+        step.update(_result_outcome(result))
+        return step
+
+    def reply(self, messages: Iterable[Any], usage: Usage) -> None:
+        """Adds one reply of the model. `usage` counts unless the messages state their own."""
+        before, tokens, cost = len(self.steps), self.tokens, self.cost
+        for message in messages:
+            self.add(message)
+        stated = {"tokens": self.tokens != tokens, "cost": self.cost != cost}
+        self.charge(usage._replace(**{name: None for name, is_stated in stated.items() if is_stated}), before)
+
+    def charge(self, usage: Usage, since: int) -> None:
+        """Counts a reply of the model, which made the steps from index `since` on."""
+        self.tokens += usage.tokens or 0
+        self.cost += usage.cost or 0
+        self.model = usage.model or self.model
+        for at, step in enumerate(self.steps[since:] if any(usage) else ()):
+            facts = {"model": usage.model} if at else usage._asdict()
+            step.update({name: value for name, value in facts.items() if value})
+
+    def locate(self, **place: object) -> None:
+        """Notes the `repository` or `cwd` that the run began in."""
+        self.context = {name: value for name, value in place.items() if value and isinstance(value, str)} | self.context
 
     def step(self, step: Mapping[str, Any]) -> None:
         """Adds a call that has its result beside it."""
@@ -160,6 +187,9 @@ class Conversation:
             "turns": self.turns,
             "instructions": "\n\n".join(self.instructions),
             "tokens": self.tokens or None,
+            "cost": self.cost or None,
+            "model": self.model,
+            "context": self.context,
             "origin": "imported",
         }
         return Experience.model_validate(found | {key: value for key, value in known.items() if value is not None})
@@ -180,8 +210,7 @@ class Conversation:
             for call in dialects.calls_in(message):
                 if not (in_blocks and isinstance(call, dict) and call_id(call) in in_blocks):
                     self.call(call)  # LangChain lists a call both as a block and in `tool_calls`.
-            if usage := message.get("usage") or message.get("usage_metadata"):
-                self.tokens += tokens_in(usage)
+            self.charge(message_usage(message), before)
 
     def _block(self, block: Mapping[str, Any]) -> None:
         kind = str(block.get("type"))

@@ -1,11 +1,12 @@
 """The base classes for the reader of a format."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lessonbook.formats.core.documents import Damage, Entry
 from lessonbook.formats.core.fields import Fields, RawRecord
+from lessonbook.formats.core.joins import Joins
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.traces import Traces
@@ -22,6 +23,7 @@ class Log:
     fields: Fields
     traces: Traces
     path: Path | None = None
+    joins: Joins = field(default_factory=Joins)
 
     def skip(self, line: int | None, reason: str) -> Skipped:
         return Skipped(file=self.name, line=line, reason=reason)
