@@ -16,7 +16,7 @@ def record(book, run, exposures=()):
 
 def test_a_run_that_has_grown_takes_its_own_place_and_counts_once(book):
     point = book.add_lesson(LearningPoint(lesson="Load it first.", context="refund"), pinned=False)
-    shown = [Exposure(lesson=point.id, version=1, probability=0.5, shown=True)]
+    shown = [Exposure(lesson=point.id, version=1, probability=0.5, shown=True, unit="1")]
     record(book, FIRST, shown)
     book.feedback("turn", success=True)
     record(book, LONGER, shown)

@@ -181,3 +181,25 @@ def test_runs_that_only_share_an_id_each_count_and_draw():
         effect = book.effect(id)
     assert effect.shown + effect.withheld == 100
     assert all(len(set(shown[start::5])) == 2 for start in range(5))
+
+
+def test_later_turns_add_their_draws_errors_and_outcome(book):
+    step = Step(tool="refund", error="the order is not loaded")
+    targets = list(failure_keys([step]))
+    points = [book.lesson(add(book, id=id, lesson=id * 9, targets=targets)) for id in ("early", "hint")]
+    book.add_experiences([Experience(id="chat", input="Hello")])
+    store, trials = book.backend.store, book.backend.trials
+    seq = store.runs.get("default", "chat").seq
+    (early, hint), _ = trials.assign("default", "conversation chat", points)
+    hint = hint.model_copy(update={"moment": "hint"})
+
+    def turn(exposures, **fields):
+        with store.write("default") as conn:
+            trials.extend(conn, "default", seq, Experience(id="chat", **fields), exposures, 5)
+        return [row.avoided for row in trials._tables.entries("default", seq)]
+
+    assert turn([early]) == [True]
+    assert turn([early, hint], steps=[step]) == [False, True]
+    assert turn([], steps=[step], success=True) == [False, False]
+    assert book.exposures("chat") == [early, hint]
+    assert (book.effect("hint").success.shown, book.overall_effect().prompt_tokens) == (1, 15)

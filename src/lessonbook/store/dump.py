@@ -82,6 +82,14 @@ def _columns(table: sa.Table) -> list[sa.Column[Any]]:
     return [column for column in table.c if column is not own and column is not schema.scopes.c.epoch]
 
 
+def _defaults(table: sa.Table) -> Row:
+    return {
+        column.name: column.type.python_type(column.server_default.arg)
+        for column in table.c
+        if isinstance(column.server_default, sa.DefaultClause)
+    }
+
+
 def _rows(table: sa.Table, scope: str) -> sa.Select[Any]:
     query = sa.select(*_columns(table))
     if "scope" not in table.c:
@@ -181,13 +189,14 @@ class _Loader:
             name: [(column.name, column.type.python_type, column.nullable) for column in _columns(table)]
             for name, table in self._tables.items()
         }
+        self._defaults = {name: _defaults(table) for name, table in self._tables.items()}
         self.numbers: dict[int, int] = {}
         self._table, self._size = "", 0
         self._batch: list[Row] = []
 
     def read(self, record: Row) -> Row:
-        given, columns = record["row"], self._columns[record["table"]]
-        # An older format lacks the columns that were added since, which may all be null.
+        given, columns = self._defaults[record["table"]] | record["row"], self._columns[record["table"]]
+        # An older format lacks the columns that were added since, which have a default or may be null.
         row = {name: _decode_value(given.get(name), kind, nullable) for name, kind, nullable in columns}
         return row | {"scope": self._names[row["scope"]]} if "scope" in row else row
 

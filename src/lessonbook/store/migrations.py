@@ -7,8 +7,9 @@ import orjson
 import sqlalchemy as sa
 
 from lessonbook.errors import StoreError
+from lessonbook.records import digest
 from lessonbook.store.database import Database
-from lessonbook.store.schema import book_format, lessons, metadata, scopes, states, versions
+from lessonbook.store.schema import book_format, exposures, lessons, metadata, scopes, states, versions
 
 UNVETTED = "unvetted"
 """The state of a scope whose lessons were written before values were told by their source."""
@@ -41,8 +42,17 @@ def _add_fields_to_lessons(conn: sa.Connection, scope: str) -> None:
         conn.execute(lessons.update().filter_by(scope=scope, id=row.id).values(point=point))
 
 
+def _hash_units(conn: sa.Connection, scope: str) -> None:
+    """Format 1 kept the name of a run's group in its exposures."""
+    units = sa.select(exposures.c.seq, exposures.c.unit).filter_by(scope=scope).where(exposures.c.unit.is_not(None))
+    if rows := [{"number": seq, "key": digest(repr(unit))} for seq, unit in conn.execute(units.distinct())]:
+        of_run = exposures.update().where(exposures.c.seq == sa.bindparam("number"), exposures.c.unit.is_not(None))
+        conn.execute(of_run.values(unit=sa.bindparam("key")), rows)
+
+
 def _to_format_2(conn: sa.Connection, scope: str) -> None:
     _add_fields_to_lessons(conn, scope)
+    _hash_units(conn, scope)
     conn.execute(states.insert(), {"scope": scope, "name": UNVETTED, "value": b"1"})
     # What counting concluded is found anew, and its counts of which action came before which are no longer kept.
     conn.execute(states.delete().filter_by(scope=scope, name="conclusions"))
@@ -54,10 +64,16 @@ def _to_format_2(conn: sa.Connection, scope: str) -> None:
         conn.execute(states.update().filter_by(scope=scope, name="census").values(value=orjson.dumps(counts)))
 
 
+def _add_columns(conn: sa.Connection, table: str, *names: str) -> None:
+    for name in names:
+        column = sa.schema.CreateColumn(metadata.tables[table].c[name]).compile(conn)
+        conn.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
+
+
 def _tables_of_format_2(conn: sa.Connection) -> None:
-    conn.execute(sa.text("ALTER TABLE runs ADD COLUMN user_key TEXT"))
+    _add_columns(conn, "runs", "user_key", "parts")
+    _add_columns(conn, "exposures", "moment", "errors")
     conn.execute(sa.text("CREATE INDEX runs_by_user ON runs (scope, user_key)"))
-    conn.execute(sa.text("ALTER TABLE runs ADD COLUMN parts INTEGER"))
     metadata.create_all(conn, [metadata.tables[name] for name in ("parts", "additions", "reply_marks")])
 
 

@@ -268,6 +268,8 @@ exposures = Table(
     Column("expected_avoided", Double, nullable=False),
     Column("tick", BigInteger),
     Column("average", Double),
+    Column("moment", Text, nullable=False, server_default="prompt"),
+    Column("errors", Integer, nullable=False, server_default="0"),
     Index("exposures_by_unit", "scope", "lesson", "unit", "wording", "counted"),
 )
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from lessonbook.records.trials import Delivery, Exposure
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import exposures, lessons, prompts, trials
 
@@ -37,6 +38,13 @@ class ExposureRow:
     tick: int | None = None
     """The number of this run's update to the moving average, which was `average` before it."""
     average: float | None = None
+    moment: Delivery = "prompt"
+    errors: int = 0
+    """How often the run has hit the lesson's target errors."""
+
+    @property
+    def exposure(self) -> Exposure:
+        return Exposure(**{name: getattr(self, name) for name in Exposure.model_fields})
 
 
 class RunContribution(NamedTuple):
@@ -131,6 +139,9 @@ class TrialStore:
         self, conn: sa.Connection, scope: str, seq: int, tokens: int, contribution: RunContribution
     ) -> None:
         self._db.run(conn, _ADD_PROMPT, {"scope": scope, "seq": seq, "tokens": tokens, **contribution._asdict()})
+
+    def add_tokens(self, conn: sa.Connection, scope: str, seq: int, tokens: int) -> None:
+        conn.execute(prompts.update().filter_by(scope=scope, seq=seq).values(tokens=prompts.c.tokens + tokens))
 
     def revise_contribution(self, conn: sa.Connection, seq: int, contribution: RunContribution) -> None:
         self._db.run(conn, _REVISE_PROMPT, {"number": seq, **contribution._asdict()})

@@ -12,7 +12,7 @@ from lessonbook.errors import NotFoundError
 from lessonbook.records import Experience, Exposure, LearningPoint, Status, digest, trial_unit
 from lessonbook.store import Store
 from lessonbook.store.trials import DrawInputs, ExposureRow, TrialStore
-from lessonbook.text.signatures import failure_keys, is_target
+from lessonbook.text.signatures import failure_key, is_target
 from lessonbook.trials.allocation import runs_needed
 from lessonbook.trials.effects import BookEffect, Effect, book_effect, effect_of, run_contribution
 from lessonbook.trials.tally import paired
@@ -55,7 +55,11 @@ class Trials:
         for point in lessons:
             is_drawn = point.id in draws and point.status != "pinned" and self._holdout != 0 and not always
             probability, shown = self._draw(scope, unit, point.id, draws[point.id]) if is_drawn else (1, True)
-            exposures.append(Exposure(lesson=point.id, version=point.version, probability=probability, shown=shown))
+            exposures.append(
+                Exposure(
+                    lesson=point.id, version=point.version, probability=probability, shown=shown, unit=_unit_key(unit)
+                )
+            )
             seen += [_annotated(point, draws.get(point.id))] if shown else []
         return exposures, seen
 
@@ -69,27 +73,64 @@ class Trials:
         prompt_tokens: int,
     ) -> None:
         """Counts a run, in the transaction that stores it."""
-        if not exposures or run.origin == "imported":
+        if exposures and run.origin != "imported":
+            entries = self._add(conn, scope, seq, run, exposures, [])
+            self._tables.save_prompt(conn, scope, seq, prompt_tokens, run_contribution(entries))
+
+    def extend(
+        self,
+        conn: sa.Connection,
+        scope: str,
+        seq: int,
+        part: Experience,
+        exposures: Sequence[Exposure],
+        prompt_tokens: int,
+    ) -> None:
+        """Counts a later turn of a run, in the transaction that appends it.
+
+        `part` has the run's id, group, origin, time and current outcome, but only the steps and usage of this turn.
+        `prompt_tokens` are those that lessons added to this turn.
+        """
+        if not (earlier := self._tables.entries(scope, seq)):
+            self.record(conn, scope, seq, part, exposures, prompt_tokens)
             return
+        entries = self._add(conn, scope, seq, part, exposures, earlier)
+        self._tables.add_tokens(conn, scope, seq, prompt_tokens)
+        self._tables.revise_contribution(conn, seq, run_contribution(entries))
+
+    def _add(
+        self,
+        conn: sa.Connection,
+        scope: str,
+        seq: int,
+        run: Experience,
+        exposures: Sequence[Exposure],
+        earlier: Sequence[ExposureRow],
+    ) -> list[ExposureRow]:
+        entries = {entry.lesson: entry for entry in earlier}
+        drawn = {exposure.lesson: exposure for exposure in reversed(exposures)}  # The first draw is the one to count.
+        units = (item.unit for item in (*earlier, *exposures) if item.unit)
         # Lessons are written from practice tasks, so those say too little about other tasks to enter a trial.
-        unit = _unit_key(trial_unit(run.group, run.id, run.timestamp)) if run.origin == "live" else None
-        seen = {exposure.lesson: exposure for exposure in exposures}
-        loaded = self._load(scope, seen, unit)
-        failures = failure_keys(run.steps) if any(item.point.targets for item in loaded.values()) else set()
-        entries = []
-        for position, exposure in enumerate(exposure for exposure in seen.values() if exposure.lesson in loaded):
-            point, trial, counted = loaded[exposure.lesson]
-            entry = ExposureRow(seq, point.id, scope, position, exposure.version, exposure.probability, exposure.shown)
-            if exposure.version >= trial.wording:
-                entry.wording, entry.unit = trial.wording, unit
-            first = entry.unit is not None and counted is None
-            is_spared = not any(is_target(key, point.targets) for key in failures)
-            trial.add_run(entry, is_spared if first and point.targets else None)
-            trial.set_outcome(entry, _outcome(run), bool(counted), self._learning_rate)
-            entries.append(entry)
-        self._tables.save_entries(conn, entries)
-        self._tables.save_prompt(conn, scope, seq, prompt_tokens, run_contribution(entries))
+        unit = next(units, _unit_key(trial_unit(run.group, run.id, run.timestamp))) if run.origin == "live" else None
+        ids = list(dict.fromkeys([*entries, *(exposure.lesson for exposure in exposures)]))
+        loaded = self._load(scope, ids, unit)
+        has_targets = any(item.point.targets for item in loaded.values())
+        failures = list(filter(None, map(failure_key, run.steps))) if has_targets else []
+        for id in filter(loaded.__contains__, ids):
+            point, trial, counted = loaded[id]
+            if (entry := entries.get(id)) is None:
+                new = drawn[id]
+                entry = entries[id] = ExposureRow(seq, id, scope, len(entries), new.version, new.probability, new.shown)
+                entry.moment = new.moment
+                if new.version >= trial.wording:
+                    entry.wording, entry.unit = trial.wording, unit
+                trial.add_run(entry, True if entry.unit and counted is None and point.targets else None)
+            trial.add_errors(entry, sum(is_target(key, point.targets) for key in failures))
+            if entry.success != _outcome(run):
+                trial.set_outcome(entry, _outcome(run), bool(counted), self._learning_rate)
+        self._tables.save_entries(conn, list(entries.values()))
         self._save(conn, scope, loaded.values())
+        return list(entries.values())
 
     def revise(self, conn: sa.Connection, scope: str, seq: int, run: Experience) -> None:
         """Counts a late or changed outcome in place of the run's earlier one."""
@@ -133,10 +174,7 @@ class Trials:
             self._save(conn, scope, [item])
 
     def exposures(self, scope: str, seq: int) -> list[Exposure]:
-        return [
-            Exposure(lesson=entry.lesson, version=entry.version, probability=entry.probability, shown=entry.shown)
-            for entry in self._tables.entries(scope, seq)
-        ]
+        return [entry.exposure for entry in self._tables.entries(scope, seq)]
 
     def annotate(self, scope: str, points: Sequence[LearningPoint]) -> list[LearningPoint]:
         """Returns the lessons with their `effectiveness` and `applications` filled in."""
@@ -210,8 +248,7 @@ class Trials:
 
 
 def _unit_key(unit: str) -> str:
-    """Hashes a unit that PostgreSQL could not index: a long text, such as a whole task, or a null character."""
-    return unit if len(unit) <= 200 and unit.isprintable() else digest(repr(unit))
+    return digest(repr(unit))
 
 
 def _annotated(point: LearningPoint, draw: DrawInputs | None) -> LearningPoint:

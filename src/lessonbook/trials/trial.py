@@ -61,6 +61,14 @@ class Trial(BaseModel):
         self.applied += entry.shown
         self._count(entry, "target", 1)
 
+    def add_errors(self, entry: ExposureRow, errors: int) -> None:
+        """Adds target errors to a run. A hint follows the first of them, so it can only prevent the next."""
+        entry.errors += errors
+        if entry.avoided and entry.errors > (entry.moment == "hint"):
+            self._count(entry, "target", -1)
+            entry.avoided = False
+            self._count(entry, "target", 1)
+
     def set_outcome(self, entry: ExposureRow, success: bool | None, unit_counted: bool, learning_rate: float) -> None:
         """Sets a run's outcome, in place of any it had. `unit_counted` says that a run of its unit counts already."""
         self._count(entry, "success", -1)
