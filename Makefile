@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
@@ -25,7 +25,7 @@ lint: $(VENV)/.all
 	$(BIN)/lint-imports --no-logo
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version $(shell cat .python-version) --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml -o requirements.lock
 
 $(BIN)/uv:

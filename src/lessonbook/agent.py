@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from numbers import Real
-from typing import Any, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 from pydantic import Field
 
@@ -27,8 +28,6 @@ from lessonbook.records import (
 )
 from lessonbook.run import Run
 from lessonbook.threads import asyncify
-
-AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 class AgentInput(Record):
@@ -269,7 +268,7 @@ class SelfReflectiveAgent:
         return self._evaluator(run.task, result) if takes_task else self._evaluator(result)
 
 
-def _as_record(kind: type[AnyRecord], value: object) -> AnyRecord:
+def _as_record[AnyRecord: Record](kind: type[AnyRecord], value: object) -> AnyRecord:
     """Converts a dict, and rejects other types, which `reflect` would treat as free text with an empty result."""
     if isinstance(value, Mapping):
         return kind.from_dict(value)
@@ -280,7 +279,7 @@ def _as_record(kind: type[AnyRecord], value: object) -> AnyRecord:
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
-        return inspect.signature(function).parameters
+        return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
     except ValueError:  # Some built-in functions have no signature.
         return {}
 

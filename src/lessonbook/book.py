@@ -103,7 +103,7 @@ class Lessonbook:
         self,
         location: str | os.PathLike[str],
         *,
-        llm: "str | Model | None" = None,
+        llm: str | Model | None = None,
         embedder: str | Callable[[list[str]], Any] | None = DEFAULT_EMBEDDER,
         background: bool = True,
         review: bool = False,
@@ -434,7 +434,7 @@ class Lessonbook:
         budget: int | None = None,
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
-    ) -> "PracticeResult":
+    ) -> PracticeResult:
         """Learns offline: retries failed tasks with advice, writes lessons, and checks them by replaying tasks.
 
         Args:
@@ -462,7 +462,7 @@ class Lessonbook:
         budget: int | None = None,
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
-    ) -> "PracticeResult":
+    ) -> PracticeResult:
         """Like `practice`, for an agent that may be async."""
         from lessonbook.practice.driver import apractice
 
@@ -675,5 +675,5 @@ def _as_experiences(items: Iterable[object]) -> Iterator[Experience]:
 def _author(by: str | None) -> str:
     try:
         return by or getpass.getuser()
-    except (KeyError, OSError):  # Containers often run as a user that has no name.
+    except KeyError, OSError:  # Containers often run as a user that has no name.
         return "person"

@@ -30,7 +30,7 @@ class FaultLog:
             cause = self._redactor.text(f"{type(error).__name__}: {error}")[:500]
             log.warning("Lessonbook could not %s, and the agent goes on (fault %d). %s", action, count, cause)
 
-    def guard(self, action: str) -> "Guard":
+    def guard(self, action: str) -> Guard:
         return Guard(self, action)
 
     def counts(self) -> dict[str, int]:

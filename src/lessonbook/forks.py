@@ -7,9 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
-
-Owner = TypeVar("Owner")
+from typing import Any, NamedTuple
 
 MAX_WAIT_S = 15.0
 """How long a fork waits for the threads that hold it off."""
@@ -25,7 +23,7 @@ _registered: weakref.WeakKeyDictionary[Any, _Handlers] = weakref.WeakKeyDictiona
 _forking = threading.local()
 
 
-def on_fork(
+def on_fork[Owner](
     owner: Owner,
     *,
     in_child: Callable[[Owner], None],

@@ -23,10 +23,10 @@ class RunOutline(NamedTuple):
         turns = [hash(turn.text) for turn in run.turns if with_replies or turn.role == "user"]
         return cls(array("q", calls).tobytes(), array("q", turns).tobytes())
 
-    def continues(self, earlier: "RunOutline") -> bool:
+    def continues(self, earlier: RunOutline) -> bool:
         """Returns whether this run begins with all of the earlier one, or equals it."""
         return self.calls.startswith(earlier.calls) and self.turns.startswith(earlier.turns)
 
-    def extends(self, earlier: "RunOutline") -> bool:
+    def extends(self, earlier: RunOutline) -> bool:
         """Returns whether this run begins with all of the earlier one, and adds a call or a turn."""
         return self != earlier and self.continues(earlier)

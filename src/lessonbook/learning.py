@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from annotationlib import Format
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
@@ -20,7 +21,7 @@ BookOrLocation = Lessonbook | str | os.PathLike[str]
 
 def as_book(book: BookOrLocation, options: dict[str, Any], **defaults: Any) -> Lessonbook:
     """Returns the book itself, or opens the one at this location."""
-    if unknown := options.keys() - inspect.signature(Lessonbook).parameters.keys():
+    if unknown := options.keys() - inspect.signature(Lessonbook, annotation_format=Format.FORWARDREF).parameters.keys():
         raise UsageError(f"There is no option named {min(unknown)}.")
     if not isinstance(book, Lessonbook):
         return Lessonbook(book, **defaults | options)

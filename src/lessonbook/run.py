@@ -20,10 +20,10 @@ from lessonbook.threads import shielded
 from lessonbook.unmade_calls import without_unmade_calls
 from lessonbook.warning import CallChecker
 
-active_run: ContextVar["Run | None"] = ContextVar("lessonbook_run", default=None)
+active_run: ContextVar[Run | None] = ContextVar("lessonbook_run", default=None)
 
 
-def current_run() -> "Run | None":
+def current_run() -> Run | None:
     """Returns the run whose `with` block this thread or async task is in, or None."""
     run = active_run.get()
     return run if run and run.experience is None else None

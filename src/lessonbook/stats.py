@@ -16,10 +16,10 @@ class Rate(NamedTuple):
     def share(self) -> float:
         return self.hits / self.of if self.of > 0 else 0.0
 
-    def plus(self, other: "Rate") -> "Rate":
+    def plus(self, other: Rate) -> Rate:
         return Rate(self.hits + other.hits, self.of + other.of)
 
-    def minus(self, other: "Rate") -> "Rate":
+    def minus(self, other: Rate) -> Rate:
         return Rate(max(0, self.hits - other.hits), max(0, self.of - other.of))
 
     def __str__(self) -> str:

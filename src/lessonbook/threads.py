@@ -6,16 +6,13 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
-
-Params = ParamSpec("Params")
-Result = TypeVar("Result")
+from typing import Any
 
 cancelled: ContextVar[threading.Event | None] = ContextVar("lessonbook_cancelled", default=None)
 """Inside a call made through `asyncify`, the event that is set when its async caller is cancelled."""
 
 
-def asyncify(blocking: Callable[Params, Result]) -> Callable[Params, Coroutine[Any, Any, Result]]:
+def asyncify[**Params, Result](blocking: Callable[Params, Result]) -> Callable[Params, Coroutine[Any, Any, Result]]:
     """Returns an async version of a function, which runs it in a thread and is named with an `a` in front."""
 
     @functools.wraps(blocking)
@@ -39,7 +36,9 @@ def asyncify(blocking: Callable[Params, Result]) -> Callable[Params, Coroutine[A
 class DaemonExecutor(Executor):
     """Gives each call a thread, which unlike a pool's neither outlives the call nor holds up the process's exit."""
 
-    def submit(self, work: Callable[Params, Result], /, *args: Params.args, **kwargs: Params.kwargs) -> Future[Result]:
+    def submit[**Params, Result](
+        self, work: Callable[Params, Result], /, *args: Params.args, **kwargs: Params.kwargs
+    ) -> Future[Result]:
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()
 

@@ -19,7 +19,7 @@ except ImportError as error:
 Client = TypeVar("Client")
 
 
-def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> Client:
+def with_lessons[Client](client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> Client:
     """Returns a copy of the client that adds lessons to its requests, and records each tool loop as a run.
 
     A run ends with the first reply that calls no tool. Sync, async and streaming calls all work.

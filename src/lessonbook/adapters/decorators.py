@@ -1,11 +1,12 @@
 """`learns` makes each call of a function a run, and `recorded` makes each call of a tool a step."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from typing import Any
 
 from lessonbook.adapters.core.binding import Binding, RunActivation, is_already_recorded, labelled
-from lessonbook.adapters.core.wrapping import Call, Function, wrap
+from lessonbook.adapters.core.wrapping import Call, wrap
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
@@ -16,7 +17,7 @@ from lessonbook.run import current_run
 _FRAMEWORKS = ("pydantic_ai.", "agents.", "langgraph.", "langchain.", "mcp.")
 
 
-def learns(
+def learns[Function: Callable[..., Any]](
     book: Lessonbook,
     *,
     task: str | Callable[..., Any] | None = None,
@@ -71,7 +72,7 @@ def learns(
             return Call(RunActivation(run, records_calls=False), lambda: run.lessons, after)
 
         wrapper = wrap(function, begin)
-        signature = inspect.signature(function)
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
         if isinstance(task, str) and task not in signature.parameters:
             raise UsageError(f"task={task!r} names no parameter. The function has: {', '.join(signature.parameters)}.")
         return wrapper
@@ -79,7 +80,7 @@ def learns(
     return decorate
 
 
-def recorded(tool: Function) -> Function:
+def recorded[Function: Callable[..., Any]](tool: Function) -> Function:
     """Decorates a tool so that each call, with its result or error, is a step of the current run.
 
     Outside a run, the tool is simply called. Its exceptions always reach the caller.
@@ -108,7 +109,7 @@ def recorded(tool: Function) -> Function:
         return Call(RunActivation(run, records_calls=True), after=after)
 
     wrapper = wrap(tool, begin)
-    signature = inspect.signature(tool)
+    signature = inspect.signature(tool, annotation_format=Format.FORWARDREF)
     name = getattr(getattr(tool, "func", tool), "__name__", type(tool).__name__)
     return wrapper
 

@@ -18,7 +18,9 @@ except ImportError as error:
 Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
 
-def with_lessons(client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> Client:
+def with_lessons[Client: OpenAI | AsyncOpenAI](
+    client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE
+) -> Client:
     """Returns a copy of the client that adds lessons to its requests, and records each tool loop as a run.
 
     A run ends with the first reply that calls no tool. Chat completions and Responses both work, streamed or not.

@@ -25,7 +25,7 @@ try:
 except ImportError as error:
     raise MissingExtraError("The adapter for pydantic-ai", "pydantic-ai") from error
 
-_trackers: dict[Hashable, tuple["Lessons", RunTracker[ModelMessage]]] = {}
+_trackers: dict[Hashable, tuple[Lessons, RunTracker[ModelMessage]]] = {}
 """The tracker of each agent run, with the capability that owns it, since an agent may have been given two."""
 
 

@@ -41,7 +41,7 @@ class Descriptions(NamedTuple):
             return self.related | self.own
         return self.own or self.related or self.nested or (self.mention if or_mention else None)
 
-    def plus(self, step: Step, result: Any, wanted: Reference) -> "Descriptions":
+    def plus(self, step: Step, result: Any, wanted: Reference) -> Descriptions:
         """Adds what a working call says. `result` is its result, decoded."""
         asked, known = decoded(step.arguments), self._asdict()
         if isinstance(asked, dict) and any(asked.get(name, value) != value for name, value in wanted.qualifiers):

@@ -48,7 +48,7 @@ _PARSER_ERROR = re.compile(r"ERROR: <input>:(\d+):(\d+): (?:Syntax error: )?(.*?
 
 class Check(NamedTuple):
     source: str
-    program: "cel.Program"
+    program: cel.Program
     variables: frozenset[str]
 
 
@@ -110,7 +110,7 @@ def _call_problems(name: str, arguments: list[list[_Token]]) -> Iterator[str]:
 
         try:
             regex(cel.evaluate(arguments[-1][0].text))
-        except (re2.error, AttributeError):
+        except re2.error, AttributeError:
             yield "its pattern is not an RE2 regular expression, or is too large"
     elif name not in FUNCTIONS and name not in _LOOPS and not _STANDARD.fullmatch(name):
         yield f"there is no function {name}; beside CEL's own there are {', '.join(FUNCTIONS)}"

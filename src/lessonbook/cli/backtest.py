@@ -40,7 +40,7 @@ def backtest(
     from lessonbook.records import ImportResult, LearningPoint
     from lessonbook.report.backtests import lesson_backtest_view, log_view
 
-    def scratch_book() -> "Lessonbook":
+    def scratch_book() -> Lessonbook:
         return open_book(":memory:", create=True, embedder=embedder, redact=redact)
 
     if (lesson and check) or (tool and not check) or check == "":
@@ -65,7 +65,7 @@ def backtest(
     exit_after_import(imported)
 
 
-def _print(result: object, view: Iterator["RenderableType"], at: Target) -> None:
+def _print(result: object, view: Iterator[RenderableType], at: Target) -> None:
     if at.as_json:
         print_json(result)
     else:

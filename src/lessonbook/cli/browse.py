@@ -166,7 +166,7 @@ def scopes(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
         warn("The book is empty.")
 
 
-def _run(book: "Lessonbook", run: "Experience", scope: str) -> dict[str, Any]:
+def _run(book: Lessonbook, run: Experience, scope: str) -> dict[str, Any]:
     exposures = book.exposures(run.id, scope=scope)
     wordings: dict[str, str] = {}
     for seen in exposures:
@@ -176,6 +176,6 @@ def _run(book: "Lessonbook", run: "Experience", scope: str) -> dict[str, Any]:
     return {"run": run, "exposures": exposures, "wordings": wordings}
 
 
-def _lesson(book: "Lessonbook", point: "LearningPoint", scope: str) -> dict[str, Any]:
+def _lesson(book: Lessonbook, point: LearningPoint, scope: str) -> dict[str, Any]:
     effect, history = book.effect(point.id, scope=scope), book.history(point.id, scope=scope)
     return {"lesson": point, "effect": effect, "history": history}

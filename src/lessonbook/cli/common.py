@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -32,7 +32,6 @@ MAX_COUNT = 2**31 - 1
 PAGE_ROWS = 100
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, max=MAX_COUNT, help="How many to list.")]
 Offset = Annotated[int, typer.Option(metavar="N", min=0, max=MAX_COUNT, help="How many to skip.")]
-Item = TypeVar("Item")
 Embedder = Annotated[
     str | None,
     typer.Option(
@@ -95,7 +94,7 @@ class Target:
     as_json: Json = False
 
     @contextmanager
-    def open(self, **options: Any) -> Iterator["Lessonbook"]:
+    def open(self, **options: Any) -> Iterator[Lessonbook]:
         """Opens the book, and raises if it lacks the scope. A mistyped scope would otherwise just look empty."""
         with open_book(self.db, **options) as book:
             names = book.scopes()
@@ -157,7 +156,7 @@ def command(app: typer.Typer, name: str | None = None, help: str | None = None) 
 
 def open_book(
     db: str, *, create: bool = False, embedder: str | None = None, redact: list[str] | None = None, **options: Any
-) -> "Lessonbook":
+) -> Lessonbook:
     """Opens a book, by default without background work. A missing file is an error unless `create` is set."""
     from lessonbook.book import Lessonbook
 
@@ -178,7 +177,7 @@ def require_book(db: str) -> None:
         raise NotFoundError(f"There is no book at {path}. Check --db, or make one with: lessonbook learn FILE")
 
 
-def page_of(items: Sequence[Item], limit: int | None, offset: int, as_json: bool) -> Sequence[Item]:
+def page_of[Item](items: Sequence[Item], limit: int | None, offset: int, as_json: bool) -> Sequence[Item]:
     """Returns the part of a list to print. The default limit is `PAGE_ROWS`, or none for JSON."""
     end = offset + (limit or (len(items) if as_json else PAGE_ROWS))
     if len(items) > end:
@@ -186,7 +185,7 @@ def page_of(items: Sequence[Item], limit: int | None, offset: int, as_json: bool
     return items[offset:end]
 
 
-def show(*parts: "RenderableType") -> None:
+def show(*parts: RenderableType) -> None:
     """Prints with Rich on standard output. Strings are never read as markup, and control characters are escaped."""
     from lessonbook.report.layout import write
 

@@ -86,7 +86,7 @@ def load(
     answer(counts, f"Restored {_contents(counts)}.", as_json)
 
 
-def _report(exported: "Exported", as_json: bool) -> None:
+def _report(exported: Exported, as_json: bool) -> None:
     lessons = counted(exported.lessons, "lesson")
     summary = (
         f"Wrote {lessons} to {exported.path}." if exported.changed else f"{exported.path} is up to date: {lessons}."

@@ -123,7 +123,7 @@ def _event(options: argparse.Namespace) -> dict[str, Any] | None:
         name = given["hook_event_name"]
         if name not in EVENTS:
             return None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise UsageError("the hook's input is not a JSON object with a hook_event_name.") from None
     fields = ("hook_event_name", "session_id", "transcript_path", *EVENTS[name])
     project = os.environ.get("CLAUDE_PROJECT_DIR") or given.get("cwd") or Path.cwd()
@@ -164,13 +164,13 @@ def _serve(options: argparse.Namespace) -> None:
     Helper(hook, listener, options.idle or IDLE_TIMEOUT_S).serve()
 
 
-def _hook(options: argparse.Namespace, folder: Path, **more: object) -> "Hook":
+def _hook(options: argparse.Namespace, folder: Path, **more: object) -> Hook:
     from lessonbook.adapters.claude_code.events import Hook
 
     return Hook(lambda: _open(options, **more), folder)
 
 
-def _open(options: argparse.Namespace, **more: Any) -> "Lessonbook":
+def _open(options: argparse.Namespace, **more: Any) -> Lessonbook:
     from lessonbook.cli.common import open_book
 
     return open_book(create=True, **{name: getattr(options, name) for name in _BOOK_OPTIONS} | more)

@@ -99,7 +99,7 @@ def reflect(*, at: Target, dry_run: DryRun = False, type: Type = "self_evaluatio
     raise typer.Exit(Exit.DONE if is_complete else Exit.PARTLY)
 
 
-def import_files(book: "Lessonbook", files: list[str], at: Target, fields: FieldOptions) -> "ImportResult":
+def import_files(book: Lessonbook, files: list[str], at: Target, fields: FieldOptions) -> ImportResult:
     try:
         with progress_bar("Importing") as advance:
             return book.import_logs(*files, scope=at.scope, progress=advance, **vars(fields))
@@ -113,13 +113,13 @@ def import_files(book: "Lessonbook", files: list[str], at: Target, fields: Field
         raise LogError(f"{error}{kept}") from None
 
 
-def import_summary(result: "ImportResult") -> str:
+def import_summary(result: ImportResult) -> str:
     others = {"updated": result.updated, "already in the book": result.unchanged, "skipped": len(result.skipped)}
     summary = [f"Imported {counted(result.imported, 'run')}", *(f"{n:,} {what}" for what, n in others.items() if n)]
     return f"{'; '.join(summary)}."
 
 
-def exit_after_import(imported: "ImportResult", is_complete: bool = True) -> None:
+def exit_after_import(imported: ImportResult, is_complete: bool = True) -> None:
     """Lists the skipped records and exits. They come last, so that a long report does not scroll them away."""
     for skipped in imported.skipped[:MAX_SKIPPED_SHOWN]:
         warn(f"Skipped {skipped}")
@@ -128,7 +128,7 @@ def exit_after_import(imported: "ImportResult", is_complete: bool = True) -> Non
     raise typer.Exit(Exit.DONE if is_complete and not imported.skipped else Exit.PARTLY)
 
 
-def _reflect(book: "Lessonbook", at: Target, type: str, dry_run: bool) -> bool:
+def _reflect(book: Lessonbook, at: Target, type: str, dry_run: bool) -> bool:
     """Reflects and prints the result. Returns False if the model failed at any of its work."""
     from lessonbook.reflection.details import ReflectionDetails
 
@@ -151,7 +151,7 @@ def _reflect(book: "Lessonbook", at: Target, type: str, dry_run: bool) -> bool:
     return not errors
 
 
-def _next_steps(result: "ReflectionResult", at: Target, dry_run: bool) -> Iterator[str]:
+def _next_steps(result: ReflectionResult, at: Target, dry_run: bool) -> Iterator[str]:
     from lessonbook.reflection.details import EvaluationDetails
 
     def step(why: str, name: str, *arguments: str, options: tuple[str, ...] = ()) -> str:

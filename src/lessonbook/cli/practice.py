@@ -76,7 +76,7 @@ def _parse(text: str, file: Path, line: int) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise UsageError(f"{file}:{line + error.lineno - 1} is not valid JSON: {error.msg}.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise UsageError(f"{file}:{line} holds JSON that is nested too deeply, or too long a number.") from None
 
 
@@ -93,6 +93,6 @@ def _load(name: str) -> Callable[..., object]:
     return function
 
 
-def _report(step: "Progress") -> None:
+def _report(step: Progress) -> None:
     stage = f"{step.phase:<7}  {'lesson' if step.phase == 'replay' else 'task'} {step.done + 1}/{step.total}"
     warn(f"{step.runs:>3}  {stage:<21}  {'passed' if step.passed else 'failed'}  {' '.join(step.task.split())[:60]}")

@@ -130,7 +130,7 @@ def _parse_time(time: str) -> datetime:
         if ago := re.fullmatch(r"(\d+) ?([smhdw])(?: ago)?", time):
             return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
         moment = datetime.fromisoformat(time).astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UsageError(
             f"{time!r} is not a time. Write it as 2026-03-01T14:30, or as 2h or 3d for that long ago."
         ) from None
@@ -144,7 +144,7 @@ def _non_empty(lesson: str) -> str:
     return lesson
 
 
-def _print(changed: "LearningPoint | list[LearningPoint]", as_json: bool) -> None:
+def _print(changed: LearningPoint | list[LearningPoint], as_json: bool) -> None:
     if as_json:
         print_json(changed)
     else:

@@ -113,7 +113,7 @@ def revoke(name: Name, db: Db = DEFAULT_DB) -> None:
 
 
 @contextmanager
-def _tokens(db: str) -> Iterator["TokenStore"]:
+def _tokens(db: str) -> Iterator[TokenStore]:
     from lessonbook.store import Store
     from lessonbook.store.tokens import TokenStore
 

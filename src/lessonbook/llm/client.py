@@ -9,9 +9,11 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel
+
 from lessonbook import forks
 from lessonbook.errors import ModelError, UsageError
-from lessonbook.llm.questions import Failure, Output, Question, Usage, parse
+from lessonbook.llm.questions import Failure, Question, Usage, parse
 from lessonbook.store import Store
 from lessonbook.store.spend import SpendStore, today
 from lessonbook.text.redaction import Redactor
@@ -43,7 +45,7 @@ class Client:
 
     def __init__(
         self,
-        model: "str | Model",
+        model: str | Model,
         store: Store,
         *,
         daily_tokens: int = DEFAULT_DAILY_TOKENS,
@@ -90,7 +92,7 @@ class Client:
         except LookupError:
             return None
 
-    def ask(
+    def ask[Output: BaseModel](
         self, questions: Sequence[Question[Output]], usage: Usage, stop: threading.Event | None = None
     ) -> list[Output | Failure]:
         """Return an answer or a `Failure` for each question, and add tokens and errors to `usage`.
@@ -161,7 +163,7 @@ class _Batch:
         for worker in workers - running:
             worker.result()
 
-    async def _work(self, connection: "ModelConnection") -> None:
+    async def _work(self, connection: ModelConnection) -> None:
         for index in self._pending:
             if len(self._consecutive_failures) >= MAX_CONSECUTIVE_FAILURES:
                 self.answers[index] = self._consecutive_failures[-1]
@@ -170,7 +172,7 @@ class _Batch:
             is_down = isinstance(answer, Failure) and answer.kind == "unavailable"
             self._consecutive_failures = [*self._consecutive_failures, answer] if is_down else []
 
-    async def _answer(self, connection: "ModelConnection", question: Question[Any]) -> Any:
+    async def _answer(self, connection: ModelConnection, question: Question[Any]) -> Any:
         from lessonbook.llm.connection import ProviderError
 
         for attempt in range(MAX_ATTEMPTS):
@@ -192,7 +194,7 @@ class _Batch:
                 question = replace(question, prompt=f"{question.prompt}\n\n{reminder}")
         return failure
 
-    async def _call(self, connection: "ModelConnection", question: Question[Any], is_retry: bool) -> "Reply | Failure":
+    async def _call(self, connection: ModelConnection, question: Question[Any], is_retry: bool) -> Reply | Failure:
         from lessonbook.llm.connection import ProviderError
 
         client, day = self._client, today()

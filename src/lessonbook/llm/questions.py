@@ -3,15 +3,13 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
 from lessonbook.errors import ModelError
 from lessonbook.text.words import count_tokens
-
-Output = TypeVar("Output", bound=BaseModel)
 
 MAX_REPLY_CHARS = 100_000
 _THINKING_TAG = r"(?:think|thinking|thought|reasoning)"
@@ -21,7 +19,7 @@ _OBJECT_START = re.compile(r'\{\s*(?:"|\Z)')
 
 
 @dataclass(frozen=True)
-class Question(Generic[Output]):
+class Question[Output: BaseModel]:
     """A prompt, and the type that its answer must have.
 
     Small models never see the schema, so `instructions` must explain each field of `output_type`.
@@ -83,7 +81,7 @@ def at_most(*, characters: int | None = None, items: int | None = None) -> Any:
     return Field(json_schema_extra={"maxLength": characters} if characters else {"maxItems": items})
 
 
-def parse(reply: str, output_type: type[Output]) -> Output:
+def parse[Output: BaseModel](reply: str, output_type: type[Output]) -> Output:
     """Validate the last JSON object outside any thinking block. Earlier objects are drafts, and are never used."""
     if not reply.lstrip().startswith("{"):
         reply = _THINKING_START.split(_THINKING_END.split(reply)[-1])[0]
@@ -96,7 +94,7 @@ def parse(reply: str, output_type: type[Output]) -> Output:
             found, position = decoder.raw_decode(reply, start.start())
         except json.JSONDecodeError as error:
             found, position = None, max(error.pos, start.end())
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise ModelError("its reply has JSON that is nested too deeply, or a number that is too long") from None
     if found is None:
         raise ModelError("its reply does not end in a complete JSON object")

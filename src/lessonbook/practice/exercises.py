@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from lessonbook.practice.failures import AttemptFailure
 from lessonbook.practice.results import TaskResult
@@ -17,8 +17,7 @@ class AttemptRequest(NamedTuple):
     lessons: list[LearningPoint]
 
 
-Result = TypeVar("Result")
-Steps = Generator[AttemptRequest, StoredRun, Result]
+type Steps[Result] = Generator[AttemptRequest, StoredRun, Result]
 
 
 @dataclass(eq=False)

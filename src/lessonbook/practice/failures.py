@@ -19,7 +19,7 @@ class AttemptFailure:
     step: Step | None = None
 
     @classmethod
-    def of(cls, run: Experience) -> "AttemptFailure":
+    def of(cls, run: Experience) -> AttemptFailure:
         """Describes the last error that the run did not recover from, or else its last note, or else its exception."""
         if step := last_unrecovered_failure(run):
             return cls(failure_key(step) or "", _quotable(headline(step.error or "")), step)

@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from lessonbook.forks import on_fork
 from lessonbook.records import LearningPoint
@@ -21,11 +21,10 @@ class Index(Protocol):
     def put(self, point: LearningPoint) -> None: ...
 
 
-IndexT = TypeVar("IndexT", bound=Index)
 _OVERHEAD_BYTES = 4000
 
 
-class CachedIndex(Generic[IndexT]):
+class CachedIndex[IndexT: Index]:
     """One scope's index. Hold `lock` to use it, and never call the store meanwhile: a writer may be waiting for it."""
 
     def __init__(self, index: IndexT, epoch: str) -> None:
@@ -52,7 +51,7 @@ class CachedIndex(Generic[IndexT]):
             self.revision = max(self.revision, revision)
 
 
-class IndexCache(Generic[IndexT]):
+class IndexCache[IndexT: Index]:
     """An LRU cache of one index for each scope. Set `in_writes` if the indexes are read inside transactions."""
 
     def __init__(self, store: Store, new_index: Callable[[], IndexT], max_bytes: int, *, in_writes: bool) -> None:

@@ -59,7 +59,7 @@ _FOREIGN_WORDS = frozenset(
 _log = logging.getLogger("lessonbook")
 
 
-def load_embedder(spec: "str | os.PathLike[str] | Encode | None") -> "Embedder | None":
+def load_embedder(spec: str | os.PathLike[str] | Encode | None) -> Embedder | None:
     """The embedder for a model name, a folder or a callable. Nothing is loaded until a text needs it."""
     if spec is None:
         return None
@@ -78,7 +78,7 @@ def load_embedder(spec: "str | os.PathLike[str] | Encode | None") -> "Embedder |
 
 
 @cache
-def _shared(name: str) -> "Embedder":
+def _shared(name: str) -> Embedder:
     return Embedder(name)
 
 
@@ -119,7 +119,7 @@ class _Model:
     """The direction that all its vectors share. It is removed, so that unrelated texts score near zero in any model."""
 
     @classmethod
-    def probe(cls, name: str, encode: Encode) -> "_Model":
+    def probe(cls, name: str, encode: Encode) -> _Model:
         probes = _checked(encode, _ENGLISH_PROBES + _CHINESE_PROBES)
         english, chinese = np.split(probes, [len(_ENGLISH_PROBES)])
         # The positions of the largest coordinates survive a hosted model's jitter. A hash of the values would not.

@@ -266,7 +266,7 @@ def _is_outage(error: LessonbookError) -> bool:
     return isinstance(error, StoreError) and not isinstance(error, RefusedError | ServerError)
 
 
-def _retry_loop(reference: "weakref.ref[OutboxSender]") -> None:
+def _retry_loop(reference: weakref.ref[OutboxSender]) -> None:
     """Retries with backoff. It holds the sender only during an attempt, so that a dropped book can be collected."""
     pause = _FIRST_PAUSE_S
     while True:

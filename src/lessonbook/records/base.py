@@ -38,7 +38,7 @@ def as_text(value: object) -> str:
 def _in_utc(moment: datetime) -> datetime:
     try:
         return moment.astimezone(UTC)
-    except (OverflowError, OSError):
+    except OverflowError, OSError:
         raise ValueError("the time is out of range") from None
 
 

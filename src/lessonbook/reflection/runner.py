@@ -38,7 +38,7 @@ class ReflectionRunner:
         store: Store,
         retriever: Retriever,
         curator: Curator,
-        client: "Client | None",
+        client: Client | None,
         report: Callable[[str, Outcome], object],
         settings: Settings,
     ) -> None:
@@ -137,7 +137,7 @@ def _checkpoint(state: bytes | None) -> tuple[int, int]:
     return int(change), int(at or 0)
 
 
-def _with_findings(result: ReflectionResult, findings: "LlmFindings") -> ReflectionResult:
+def _with_findings(result: ReflectionResult, findings: LlmFindings) -> ReflectionResult:
     swot, more = result.evaluation, findings.evaluation or Evaluation()
     headings = ("strengths", "weaknesses", "opportunities", "threats")
     known = {point.id or point.lesson for point in result.learning_points}

@@ -6,12 +6,10 @@ They are few, since more would only contend for the GIL, and separate, so that t
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from lessonbook.backends import LocalBackend
-
-Result = TypeVar("Result")
 
 LOCK_TIMEOUT_S = 10.0
 """Seconds that a run waits for a locked book, before its client is told to try again."""
@@ -21,7 +19,7 @@ _MAX_JOBS_PER_COMMIT = 100
 class _Job(NamedTuple):
     scope: str
     store: Callable[[], None]
-    done: "asyncio.Future[None]"
+    done: asyncio.Future[None]
 
 
 class AgentExecutor:
@@ -34,10 +32,10 @@ class AgentExecutor:
         self._queues: dict[str, list[_Job]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def read(self, work: Callable[[], Result]) -> Result:
+    async def read[Result](self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
-    async def recall(self, scope: str, work: Callable[[], Result]) -> Result:
+    async def recall[Result](self, scope: str, work: Callable[[], Result]) -> Result:
         """Like `read`, but a scope's first request runs alone.
 
         Otherwise every thread would be busy loading that scope's index, and none would serve other scopes.

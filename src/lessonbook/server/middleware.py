@@ -159,7 +159,7 @@ async def _read_body(request: Request, limit: int) -> bytes:
     received.seek(0)
     try:
         body = await run_in_threadpool(gzip.GzipFile(fileobj=received).read, limit + 1)
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         raise HTTPException(400, "The body is marked as gzip, but is not whole gzip data.") from None
     if len(body) > limit:
         raise too_large

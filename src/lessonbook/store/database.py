@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
@@ -23,10 +23,8 @@ POSTGRES_OPTIONS = {"connect_timeout": 5, "prepare_threshold": None}
 _PROGRAM_LIMIT_EXCEEDED = "54000"
 """PostgreSQL's code for a value that is past one of its limits."""
 
-AnyStatement = TypeVar("AnyStatement", bound=Statement)
 
-
-def per_run(statement: AnyStatement) -> AnyStatement:
+def per_run[AnyStatement: Statement](statement: AnyStatement) -> AnyStatement:
     """Marks a constant statement that every run executes. On SQLite it bypasses SQLAlchemy, so True comes back as 1."""
     return cast(AnyStatement, statement.execution_options(per_run=True))
 
@@ -172,7 +170,7 @@ class _Postgres:
             )
         except ImportError as error:
             raise MissingExtraError("PostgreSQL", "postgres") from error
-        except (sa.exc.ArgumentError, ValueError):
+        except sa.exc.ArgumentError, ValueError:
             raise UsageError("The URL is not of the form postgresql://user:password@host:port/database.") from None
         self.name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
         on_fork(self, in_child=lambda driver: driver._engine.dispose(close=False))

@@ -28,7 +28,7 @@ Renumber = Callable[[sa.Connection, str, Mapping[int, int]], None]
 """Rewrites run numbers, given a map from old to new, inside a scope's states, which are opaque to the store."""
 
 
-def dump(database: Database, scope: str | None, counts: Counter[str]) -> Generator[bytes, None, None]:
+def dump(database: Database, scope: str | None, counts: Counter[str]) -> Generator[bytes]:
     """Yields a consistent snapshot of one scope, or of all, as lines. Counts each table's rows in `counts`."""
     checksum = hashlib.sha256()
     with _consistent_read(database) as conn:
@@ -57,7 +57,7 @@ def restore(database: Database, lines: Iterable[str], rename: str | None, renumb
         for number, record, size in records:
             try:
                 row = loader.read(record)
-            except (AttributeError, KeyError, TypeError, ValueError):
+            except AttributeError, KeyError, TypeError, ValueError:
                 raise _damaged(f"line {number:,} is not a row of a book") from None
             loader.add(record["table"], row, size)
         loader.flush()

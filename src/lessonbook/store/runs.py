@@ -210,7 +210,7 @@ def _to_stored_run(row: Row) -> StoredRun:
     try:
         fields = orjson.loads(body) | _overrides(orjson.loads(feedback or b"{}"))
         return StoredRun(seq, change, Experience(id=id, timestamp=datetime.fromtimestamp(timestamp, UTC), **fields))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise RefusedError(f"The stored run {id!r} is damaged. Restore a backup, or forget that run.") from None
 
 

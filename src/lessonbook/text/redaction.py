@@ -81,7 +81,7 @@ class Redactor:
 
         return _JSON_TOKEN.sub(rewrite, document)
 
-    def _value(self, value: str, level: "_Level") -> str:
+    def _value(self, value: str, level: _Level) -> str:
         kind = level.kind or (kind_of_name(level.item) if len(value) >= 16 and looks_random(value) else None)
         level.item = value if level.is_array else ""
         if kind and is_secret(kind, value):
@@ -141,7 +141,7 @@ def _is_document(text: str) -> bool:
         return False
     try:
         json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 

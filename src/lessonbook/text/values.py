@@ -19,7 +19,7 @@ def parsed(text: str) -> Any:
         if text.startswith(("{'", "[{'", "['")):
             return orjson.loads(as_text(ast.literal_eval(text))) if len(text) <= _MAX_PYTHON_CHARS else None
         return orjson.loads(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
         return None
 
 

@@ -89,7 +89,7 @@ class Cusum(NamedTuple):
     """The cumulative log-likelihood ratio."""
     rate: float = 0.5
 
-    def update(self, event: bool, rate: float, sign: int = 1) -> "Cusum":
+    def update(self, event: bool, rate: float, sign: int = 1) -> Cusum:
         """Adds one observation, or with `sign=-1` takes it out. `rate` is the baseline rate of the event."""
         # The baseline is frozen while the sum is above zero, or it would follow the change that it should detect.
         rate = self.rate if self.surprise else rate

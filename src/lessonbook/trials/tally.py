@@ -53,7 +53,7 @@ class Tally(NamedTuple):
         """The chance that the next outcome is good."""
         return (self.good_shown + self.good_withheld + 1) / (self.runs + 2)
 
-    def plus(self, other: "Tally", sign: int = 1) -> "Tally":
+    def plus(self, other: Tally, sign: int = 1) -> Tally:
         return Tally._make([mine + sign * theirs for mine, theirs in zip(self, other, strict=True)])
 
 

@@ -85,7 +85,7 @@ def _connect(timeout: float) -> socket.socket | None:
     connection.settimeout(timeout)
     try:
         connection.connect(SOCKET)
-    except (FileNotFoundError, ConnectionRefusedError):
+    except FileNotFoundError, ConnectionRefusedError:
         connection.close()
         return None
     return connection

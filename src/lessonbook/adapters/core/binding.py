@@ -113,7 +113,7 @@ class Binding:
     def guard(self, doing: str) -> AbstractContextManager[None]:
         return self.book.backend.faults.guard(doing)
 
-    def target(self) -> "RunTarget":
+    def target(self) -> RunTarget:
         label, enclosing = _label.get() or Label({}), active_run.get()
         inherited = enclosing.scope if enclosing and enclosing.scope != DEFAULT_SCOPE else self.scope
         scope = label.given.get("scope", inherited)

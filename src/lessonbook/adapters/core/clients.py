@@ -35,7 +35,7 @@ class Api(MessageFormat[Json], Protocol):
         """Adds an event of a stream to `reply`, and returns True once the reply is complete."""
 
 
-def instrumented(client: Client, binding: Binding, apis: dict[str, Api]) -> Client:
+def instrumented[Client](client: Client, binding: Binding, apis: dict[str, Api]) -> Client:
     """Returns a patched copy of the client. It calls the class's own methods, so wrapping twice does no harm."""
     kind: Any = type(client)
 

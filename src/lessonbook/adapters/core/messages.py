@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from lessonbook.formats.core.messages import Conversation, text_of
 from lessonbook.records import Step, as_text
@@ -62,7 +62,7 @@ class ParsedMessage:
 
 
 @dataclass(frozen=True)
-class Request(Generic[Message]):
+class Request[Message]:
     """What is about to be sent to a model."""
 
     messages: list[Message]
@@ -74,7 +74,7 @@ class Request(Generic[Message]):
     """Whether the run may come to use tools that are not listed."""
 
 
-def parse_messages(message_format: MessageFormat[Message], request: Request[Message]) -> list[ParsedMessage]:
+def parse_messages[Message](message_format: MessageFormat[Message], request: Request[Message]) -> list[ParsedMessage]:
     return [ParsedMessage(message_format.plain(message)) for message in request.messages]
 
 

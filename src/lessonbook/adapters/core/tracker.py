@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic
+from typing import Any
 
 from lessonbook.adapters.core.binding import RunActivation, RunTarget
 from lessonbook.adapters.core.messages import (
@@ -40,7 +40,7 @@ class _SharedState:
 _shared_states: weakref.WeakKeyDictionary[Run, _SharedState] = weakref.WeakKeyDictionary()
 
 
-class RunTracker(Generic[Message]):
+class RunTracker[Message]:
     """Tracks one question to an agent, and all that the agent does about it. No method raises."""
 
     def __init__(

@@ -5,13 +5,11 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from lessonbook.adapters.core.streams import follow_text, is_stream
 from lessonbook.errors import UsageError
 from lessonbook.threads import shielded
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass
@@ -66,7 +64,7 @@ class Call:
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Call | None]
 
 
-def wrap(function: Function, begin: Begin) -> Function:
+def wrap[Function: Callable[..., Any]](function: Function, begin: Begin) -> Function:
     """Wraps the function. `begin` gets each call's arguments, and returns its hooks, or None to leave it alone."""
     if not callable(function):
         raise UsageError(f"Expected a function, and got a {type(function).__name__}. Put this decorator next to `def`.")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Concatenate, get_type_hints
 
 import orjson
 from pydantic import TypeAdapter
@@ -38,9 +38,6 @@ from lessonbook.store import SerializedRun
 from lessonbook.text.redaction import Redactor
 from lessonbook.threads import DaemonExecutor
 
-Params = ParamSpec("Params")
-Result = TypeVar("Result")
-
 _REDACTED_ARGUMENTS = ("point", "fields", "result")
 """The arguments that hold users' text, and so are redacted before they are sent."""
 _MIN_UPLOAD_BYTES_PER_S = 500_000
@@ -49,14 +46,14 @@ _STOP_TIMEOUT_S = 10.0
 """Seconds to wait for a reflection's result after asking the server to stop it."""
 
 
-def _route(
+def _route[**Params, Result](
     method: str, path: str, local: Callable[Concatenate[LocalBackend, Params], Result]
-) -> Callable[Concatenate["HttpBackend", Params], Result]:
+) -> Callable[Concatenate[HttpBackend, Params], Result]:
     """Builds a request method with the signature of `local`. The server's route uses the same argument names."""
     signature = inspect.signature(local)
     reader = functools.cache(lambda: TypeAdapter[Result](get_type_hints(local)["return"]))
 
-    def call(self: "HttpBackend", /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
+    def call(self: HttpBackend, /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         fields = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
         if method == "GET":
             return reader().validate_python(self._server.request(method, path, fields))

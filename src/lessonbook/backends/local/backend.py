@@ -77,7 +77,7 @@ class LocalBackend:
             self._background = background.BackgroundReflector(self.reflector, self.scopes, self.faults.note, settings)
 
     @cached_property
-    def reflector(self) -> "ReflectionRunner":
+    def reflector(self) -> ReflectionRunner:
         from lessonbook.reflection.runner import ReflectionRunner
 
         return ReflectionRunner(
@@ -269,7 +269,7 @@ class LocalBackend:
             self._background.notify_changes(scope, changes)
 
 
-def _llm_client(settings: Settings, store: Store) -> "Client | None":
+def _llm_client(settings: Settings, store: Store) -> Client | None:
     if settings.llm is None:
         return None
     from lessonbook.llm import DEFAULT_DAILY_TOKENS, Client

@@ -136,7 +136,7 @@ def _opens_document(text: str) -> bool:
 def _is_whole(text: str) -> bool:
     try:
         _DECODER.decode(text.rstrip().removesuffix(","))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 
@@ -160,7 +160,7 @@ def _unwrap(value: Any, line: int, header: dict[str, Any]) -> Iterator[Entry]:
         yield Entry(item, line, header)
 
 
-def _document(source: "_Source", header: dict[str, Any]) -> Iterator[Entry]:
+def _document(source: _Source, header: dict[str, Any]) -> Iterator[Entry]:
     """Walks the outer list or object by hand, so that only one record is in memory at a time."""
     line = source.line
     if source.peek() == "[":

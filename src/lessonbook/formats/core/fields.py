@@ -141,7 +141,7 @@ def decode_json(value: Any) -> Any:
     if isinstance(value, str) and value[:40].lstrip()[:1] in ("{", "["):
         try:
             return from_json(value, allow_inf_nan=False, cache_strings="keys")
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return value
     return value
 
@@ -159,7 +159,7 @@ def number(value: object) -> float | None:
         return None
     try:
         found = float(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return found if math.isfinite(found) else None
 

@@ -33,9 +33,9 @@ class Span:
     user: str | None = None
     whole: bool = False
     """Whether the record that held it also held the rest of its trace."""
-    children: list["Span"] = field(default_factory=list)
+    children: list[Span] = field(default_factory=list)
 
-    def below(self, *, into_tools: bool = False) -> Iterator["Span"]:
+    def below(self, *, into_tools: bool = False) -> Iterator[Span]:
         """Yields the descendants, breadth first. Those inside a tool's span are skipped unless `into_tools`."""
         queue = list(self.children)
         for span in queue:
@@ -264,7 +264,7 @@ def _arguments(value: Any) -> Any:
     if isinstance(value, str) and value.startswith("{'") and len(value) < 100_000:
         try:  # LangChain logs a tool's input as Python prints it.
             return decode_json(as_text(ast.literal_eval(value)))
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
             return value
     return value
 

@@ -41,7 +41,7 @@ def _parse_other_date(text: str) -> datetime | None:
     orders = (False,) if _YEAR.match(text) else (False, True)
     try:
         candidates = {parse(text, dayfirst=order, default=datetime.min) for order in orders}  # noqa: DTZ901
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return None
     return candidates.pop() if len(candidates) == 1 else None
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from lessonbook.records import MIN_GROUPS, Step, as_text
 from lessonbook.reflection.counting.samples import CallSample, PastCall, once_per_call
@@ -17,7 +17,6 @@ _RESERVED = frozenset(
     """as break const continue else false for function if import in let loop namespace null package return true var
     void while""".split()  # noqa: SIM905
 )
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Slot(NamedTuple):
@@ -89,7 +88,9 @@ def records(call: PastCall) -> Iterator[tuple[Slot, dict[str, Any]]]:
             yield slot, record
 
 
-def recurring(calls: Iterable[PastCall], find: Callable[[PastCall], Iterable[Key]], groups: int = 2) -> list[Key]:
+def recurring[Key: Hashable](
+    calls: Iterable[PastCall], find: Callable[[PastCall], Iterable[Key]], groups: int = 2
+) -> list[Key]:
     """What `find` gives for the calls of at least this many groups, the commonest first.
 
     A condition that explains much of a failure shows among its first calls, so only those are searched.

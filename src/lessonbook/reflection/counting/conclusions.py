@@ -46,13 +46,11 @@ class Conclusion(Record):
     """The runs that called one of the actions."""
 
     @classmethod
-    def of(
-        cls, counts: Counts, subjects: list[str], remedies: list[RemedySummary], temporary: list[str]
-    ) -> "Conclusion":
+    def of(cls, counts: Counts, subjects: list[str], remedies: list[RemedySummary], temporary: list[str]) -> Conclusion:
         outcomes = {subject: _outcomes(counts, subject) for subject in subjects}
         return cls(remedies=remedies, temporary=temporary, outcomes=outcomes, tries=_tries(counts, subjects))
 
-    def renamed(self, names: Mapping[str, str]) -> "Conclusion":
+    def renamed(self, names: Mapping[str, str]) -> Conclusion:
         def renamed(keys: list[str]) -> list[str]:
             return [names[key] for key in keys if key in names] or [""] * bool(keys)
 

@@ -31,7 +31,7 @@ RISK = 0.05
 
 @dataclass
 class Contrast:
-    sample: "OutcomeSample"
+    sample: OutcomeSample
     condition: Condition
     runs: list[StoredRun]
     """The failed runs in which it holds."""
@@ -64,11 +64,11 @@ class _Split(NamedTuple):
     known: set[PastCall]
 
     @classmethod
-    def of(cls, calls: list[PastCall], check: str) -> "_Split":
+    def of(cls, calls: list[PastCall], check: str) -> _Split:
         known = {call for call in calls if call.verdict(check) is not None}
         return cls({call for call in known if call.fires(check)}, known)
 
-    def both(self, other: "_Split") -> "_Split":
+    def both(self, other: _Split) -> _Split:
         return _Split(self.fired & other.fired, self.known & other.known)
 
     def rates(self, *, by_group: bool = False) -> tuple[Rate, Rate]:

@@ -41,7 +41,7 @@ class RunDigest(NamedTuple):
     """For each action that was called in a loop, the number of calls that repeated an earlier one."""
 
     @classmethod
-    def of(cls, run: Experience) -> "RunDigest":
+    def of(cls, run: Experience) -> RunDigest:
         steps = [(named := action(step), failure_key(step, named)) for step in run.steps]
         crash = failure_key(Step(tool=CRASH, error=run.error)) if run.error else None
         milliseconds = None if run.duration is None else round(run.duration.total_seconds() * 1000)
@@ -53,7 +53,7 @@ class RunDigest(NamedTuple):
         return orjson.dumps(tuple(self))
 
     @classmethod
-    def load(cls, data: bytes) -> "RunDigest":
+    def load(cls, data: bytes) -> RunDigest:
         return cls(*orjson.loads(data))
 
 
@@ -122,7 +122,7 @@ class Counts:
         """For each subject, the number of the latest run in each of its latest groups. For an action, failed runs."""
 
     @classmethod
-    def of(cls, digests: Iterable[RunDigest]) -> "Counts":
+    def of(cls, digests: Iterable[RunDigest]) -> Counts:
         counts = cls()
         counts.update({}, dict(enumerate(digests)), {})
         return counts
@@ -152,7 +152,7 @@ class Counts:
         self._evict()
         return {number for numbers in weighted for number in numbers}
 
-    def renamed(self, names: Mapping[str, str]) -> "Counts":
+    def renamed(self, names: Mapping[str, str]) -> Counts:
         """A copy in which the subjects that get one name are one."""
         other = Counts()
         for subject in self.runs:

@@ -26,7 +26,7 @@ class Episode:
     start: int
 
     @classmethod
-    def find(cls, stored: StoredRun, digest: RunDigest, key: str) -> "Episode | None":
+    def find(cls, stored: StoredRun, digest: RunDigest, key: str) -> Episode | None:
         if key == digest.crash:  # It is treated as the run's only step.
             run = stored.run.model_copy(update={"steps": [Step(tool=CRASH, error=stored.run.error)]})
             return cls(stored._replace(run=run), digest._replace(steps=[(CRASH, key)]), key, 0)

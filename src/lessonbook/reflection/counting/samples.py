@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 from lessonbook.checks import PlannedCall, RunState, compile_check, replay
 from lessonbook.privacy import Provenance
@@ -25,7 +25,6 @@ MAX_FAILED_CALLS_PER_RUN = 4
 MAX_WORKING_CALLS_PER_RUN = 8
 MAX_NAMED_ACTIONS = 4
 MAX_QUOTED_RUNS = MAX_GROUPS_OF_ONE_PERSON + 2
-Item = TypeVar("Item")
 
 
 @dataclass(eq=False)
@@ -55,7 +54,7 @@ class PastCall:
         return self.verdict(check) is True
 
 
-def once_per_call(find: Callable[[PastCall], Iterable[Item]]) -> Callable[[PastCall], list[Item]]:
+def once_per_call[Item](find: Callable[[PastCall], Iterable[Item]]) -> Callable[[PastCall], list[Item]]:
     """Keeps what a function finds in a call, since every kind of condition asks for it."""
 
     @wraps(find)
@@ -118,7 +117,7 @@ class FailureSample(CallSample):
         self.is_chinese = mostly_chinese(episode.run.request for episode in episodes)
 
     @classmethod
-    def of(cls, history: RunHistory, keys: Sequence[str]) -> "FailureSample | None":
+    def of(cls, history: RunHistory, keys: Sequence[str]) -> FailureSample | None:
         """None if the runs have all been trimmed."""
         keys = sorted(keys, key=lambda key: -max(history.counts.sample(key), default=0))[:MAX_FAILING_RUNS]
         wanted = set(keys)
@@ -131,7 +130,7 @@ class FailureSample(CallSample):
         episodes = [episode for episode in found if episode]
         return cls(history, episodes) if episodes else None
 
-    def split(self, by: Callable[[Episode], object]) -> list["FailureSample"]:
+    def split(self, by: Callable[[Episode], object]) -> list[FailureSample]:
         parts = defaultdict(list)
         for episode in self.episodes:
             parts[by(episode)].append(episode)

@@ -41,7 +41,7 @@ def _document(body: bytes, media_type: str) -> dict[str, Any]:
         if media_type == PROTOBUF:
             return json_format.MessageToDict(ExportTraceServiceRequest.FromString(body))
         document = orjson.loads(body)
-    except (DecodeError, ValueError):
+    except DecodeError, ValueError:
         raise LogError(f"The body is not a whole OTLP request in {media_type}.") from None
     if not isinstance(document, dict) or (document and not document.keys() & {"resourceSpans", "resource_spans"}):
         raise LogError("An OTLP request is an object with the key resourceSpans.")

@@ -95,7 +95,7 @@ def _may_be_quoted(sample: FailureSample, change: ArgumentChange, mended: list[E
 def _differences(old: Any, new: Any) -> Iterator[tuple[Any, ...]]:
     try:
         ratio = float(new) / float(old)
-    except (TypeError, ValueError, ArithmeticError):
+    except TypeError, ValueError, ArithmeticError:
         ratio = 0.0
     for factor in _FACTORS:
         if abs(ratio / factor - 1) < 1e-6:
