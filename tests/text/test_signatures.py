@@ -48,7 +48,7 @@ def test_a_search_fails_only_if_it_complains():
         return failure_key(Step(tool="bash", arguments={"command": "grep -c x a.txt"}, error=error))
 
     assert key("") is key("0") is None
-    assert key("grep: a.txt: No such file or directory").startswith("bash:grep: ")
+    assert key("grep: a.txt: No such file or directory") == "bash: grep: …: No such file or directory"
 
 
 @given(st.text(), st.text())

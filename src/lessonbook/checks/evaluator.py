@@ -11,6 +11,7 @@ from lessonbook.checks.descriptions import Reference, references
 from lessonbook.checks.expression import Check, regex
 from lessonbook.checks.state import RunState
 from lessonbook.records import Step, as_text
+from lessonbook.text.commands import commands, script_of
 from lessonbook.text.signatures import action
 from lessonbook.text.values import decoded, leaves, scalar_text
 
@@ -78,6 +79,8 @@ class PlannedCall:
                 self._context.add_variable(name, arguments)
             elif name == "action":
                 self._context.add_variable(name, action(Step(tool=self.tool, arguments=self.arguments)))
+            elif name == "commands":
+                self._context.add_variable(name, _commands(self.tool, self.arguments))
             elif name in ("tool", "now"):
                 self._context.add_variable(name, self.tool if name == "tool" else self.state.now)
         self._defined |= names
@@ -154,6 +157,13 @@ class _Functions:
         except Exception as error:  # noqa: BLE001 - a check may pass it any value.
             self.error = error
             return None
+
+
+def _commands(tool: str, arguments: Any) -> list[dict[str, Any]]:
+    return [
+        one._asdict() | {"arguments": list(one.arguments), "settings": list(one.settings), "text": one.text}
+        for one in commands(script_of(tool, arguments) or "")
+    ]
 
 
 def _holds(container: Any, value: Any) -> bool:

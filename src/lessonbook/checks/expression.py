@@ -18,7 +18,7 @@ MAX_LOOPS = 4
 MAX_ADDITIONS = 8
 """`+` also joins strings and lists, so each one inside a loop could double the memory that a check takes."""
 
-VARIABLES = ("tool", "action", "args", "now")
+VARIABLES = ("tool", "action", "args", "commands", "now")
 FUNCTIONS = {
     "record": (1,),
     "result": (1,),

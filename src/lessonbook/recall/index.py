@@ -27,7 +27,7 @@ from lessonbook.recall.terms import (
     unit_sum,
 )
 from lessonbook.records import LIVE, LearningPoint, digest
-from lessonbook.text.signatures import ANYTHING, is_target
+from lessonbook.text.signatures import ANYTHING, current_key, is_target
 
 MEANING_SHARE = 0.75
 _MAX_EXAMPLES = 64
@@ -105,6 +105,15 @@ def _texts(point: LearningPoint) -> dict[str, str]:
     return {gist(text): start_and_end(text, GIST_LENGTH) for text in texts}
 
 
+def _needs_vector(point: LearningPoint) -> bool:
+    """The task decides nothing for a hint, nor for a counted lesson that is standing and has no worked example."""
+    return not point.hint_only and not (point.standing and point.origin == "counting" and point.worked is None)
+
+
+def _matched_on(point: LearningPoint) -> object:
+    return point.context, _texts(point), _needs_vector(point)
+
+
 @dataclass(frozen=True)
 class Unembedded:
     """A row that still lacks its vector."""
@@ -145,6 +154,7 @@ class LessonIndex:
         self._by_target: dict[str, dict[str, LearningPoint]] = {}
         self._patterns: tuple[str, ...] = ()
         self._standing: dict[str, LearningPoint] = {}
+        self._limited: dict[str, LearningPoint] = {}
         self.checked: dict[str, LearningPoint] = {}
         """The live lessons that have a check, by id."""
         self._tool_sets: dict[frozenset[str], int] = {frozenset(): 0}
@@ -162,15 +172,20 @@ class LessonIndex:
         return len(self._points) > 2 * len(self._rows) + 100
 
     def put(self, point: LearningPoint) -> None:
-        for table, belongs in ((self._standing, point.standing), (self.checked, point.check)):
+        is_limited = point.repositories or point.hint_only
+        for table, belongs in (
+            (self._standing, point.standing),
+            (self.checked, point.check),
+            (self._limited, is_limited),
+        ):
             table.pop(point.id, None)
             table.update({point.id: point} if belongs and point.status in LIVE else {})
         row = self._rows.get(point.id)
         old = None if row is None else self._points[row]
         if old and row is not None:
-            for key in old.targets:
+            for key in map(current_key, old.targets):
                 self._by_target[key].pop(old.id, None)
-            if point.status not in LIVE or (old.context, _texts(old)) != (point.context, _texts(point)):
+            if point.status not in LIVE or _matched_on(old) != _matched_on(point):
                 self._points[row], self._attributes[_MERIT, row] = None, -np.inf
                 self.unembedded.pop(old.id, None)
                 del self._rows[old.id]
@@ -182,7 +197,7 @@ class LessonIndex:
         tools = self._tool_sets.setdefault(frozenset(point.tools), len(self._tool_sets))
         merit = 0.3 * point.applicability + 0.2 * point.confidence
         self._attributes[_MERIT:, row] = merit, min(point.timestamp.timestamp(), time.time()) - self._created_at, tools
-        for key in point.targets:
+        for key in map(current_key, point.targets):
             self._by_target.setdefault(key, {})[point.id] = point
             if ANYTHING in key and key not in self._patterns:
                 self._patterns += (key,)
@@ -208,13 +223,22 @@ class LessonIndex:
         return sorted(found.values(), key=lambda point: -point.confidence)
 
     def search(
-        self, task: str, vector: Vectors | None, tools: Collection[str] | None, limit: int, threshold: float
+        self,
+        task: str,
+        vector: Vectors | None,
+        tools: Collection[str] | None,
+        limit: int,
+        threshold: float,
+        repository: str | None = None,
     ) -> list[LearningPoint]:
         excess = self._excess(task, vector)
         if own := self._by_example.get(hash(gist(task).casefold())) if self._by_example else None:
             excess[own] = np.maximum(excess[own], 0.5)
         if equal := self._by_context.get(_normalized(task[: 10 * _TASK_LENGTH])):
             excess[equal] = (1 - _MIN_MATCH) / (_MAX_MATCH - _MIN_MATCH)
+        for id, point in self._limited.items():
+            if point.hint_only or (repository is not None and not point.holds_in(repository)):
+                excess[self._rows[id]] = 0
         rows = (excess > 0).nonzero()[0]
         if tools is not None and len(self._tool_sets) > 1:
             usable = np.array([not needed or not needed.isdisjoint(tools) for needed in self._tool_sets])
@@ -231,11 +255,16 @@ class LessonIndex:
             for value, point in sorted(scored, key=lambda pair: -pair[0])
             if value >= threshold and point
         ]
-        return (found + self.standing(tools, {point.id for point in found}))[:limit] if self._standing else found
+        if not self._standing:
+            return found
+        return (found + self.standing(tools, repository, {point.id for point in found}))[:limit]
 
-    def standing(self, tools: Collection[str] | None, without: Collection[str] = ()) -> list[LearningPoint]:
+    def standing(
+        self, tools: Collection[str] | None, repository: str | None, without: Collection[str] = ()
+    ) -> list[LearningPoint]:
         """The lessons for every run, best supported first. Their examples are of other kinds of task, and stay out."""
         points = [point for point in self._standing.values() if point.id not in without and is_for(point, tools)]
+        points = [point for point in points if point.holds_in(repository)]
         points.sort(key=lambda point: (point.status != "pinned", -point.groups))
         return [point.model_copy(update={"relevance": 0.0, "worked": None}) for point in points]
 
@@ -277,6 +306,7 @@ class LessonIndex:
             self._by_example.setdefault(hash(text.casefold()), []).append(row)
         # With enough examples, the context only pulls the vector toward its whole topic. Its words still count.
         skip_context = bool(point.context.strip()) and len(texts) > _FEW
-        self.unembedded[point.id] = Unembedded(row, point.id, sorted(list(texts)[skip_context:], key=digest))
+        if _needs_vector(point):
+            self.unembedded[point.id] = Unembedded(row, point.id, sorted(list(texts)[skip_context:], key=digest))
         self._point_bytes += 2500 + sum(300 + 2 * len(text) for text in (point.lesson, *point.examples))
         return row

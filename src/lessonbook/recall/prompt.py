@@ -28,18 +28,18 @@ def within_budget(lessons: Sequence[LearningPoint], tokens: int) -> list[Learnin
 
 def render(lessons: Sequence[LearningPoint]) -> str:
     """A block to append to a system prompt, or "" for no lessons."""
-    return _block([point.lesson for point in lessons], _HEADINGS)
+    return render_block([point.lesson for point in lessons], _HEADINGS)
 
 
 def render_warning(lessons: Sequence[str]) -> str:
     """A block to give the agent in place of a call's result, or "" for no lessons."""
-    return _block(lessons, WARNING_HEADINGS).strip()
+    return render_block(lessons, WARNING_HEADINGS).strip()
 
 
-def _block(lessons: Sequence[str], headings: tuple[str, str]) -> str:
+def render_block(lessons: Sequence[str], headings: tuple[str, str]) -> str:
     if not lessons:
         return ""
-    lines = [f"- {_escaped(lesson)}" for lesson in lessons]
+    lines = [f"- {escaped(lesson)}" for lesson in lessons]
     return "\n".join(["", "", OPEN_TAG, headings[is_chinese(" ".join(lines))], *lines, CLOSE_TAG, ""])
 
 
@@ -71,6 +71,6 @@ def _without_competing(lessons: Sequence[LearningPoint]) -> Iterator[LearningPoi
             yield point.model_copy(update={"worked": None})
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """Returns the text on one line, with the block's tags broken so that it cannot close the block."""
     return on_one_line(text).replace(OPEN_TAG[1:], "lessonbook >")

@@ -38,6 +38,7 @@ class Retriever:
         task: str,
         *,
         tools: Collection[str] | None = None,
+        repository: str | None = None,
         limit: int = defaults.MAX_LESSONS,
         threshold: float = defaults.RELEVANCE_THRESHOLD,
         wait: bool = False,
@@ -47,20 +48,26 @@ class Retriever:
             return []
         if not task.strip():
             with cached_index.lock:
-                return cached_index.index.standing(tools)[:limit]
+                return cached_index.index.standing(tools, repository)[:limit]
         task = strip_known(self._store, scope, task)
         vector = (
             next(iter(self._lesson_embedder.of_texts([gist(task)]).values()), None) if self._lesson_embedder else None
         )
         with cached_index.lock:
-            return cached_index.index.search(task, vector, tools, limit, threshold)
+            return cached_index.index.search(task, vector, tools, limit, threshold, repository)
 
-    def with_checks(self, scope: str, tools: Collection[str] | None) -> list[LearningPoint]:
+    def with_checks(
+        self, scope: str, tools: Collection[str] | None, repository: str | None = None
+    ) -> list[LearningPoint]:
         """The live lessons that have a check, as of the last search. It reads nothing from the store."""
         if (cached_index := self._indexes.cached(scope)) is None:
             cached_index = self._indexes.fresh(scope)
         with cached_index.lock:
-            return [point for point in cached_index.index.checked.values() if is_for(point, tools)]
+            return [
+                point
+                for point in cached_index.index.checked.values()
+                if is_for(point, tools) and point.holds_in(repository)
+            ]
 
     def count_fitting(self, scope: str | None, point: LearningPoint, tasks: list[str]) -> int:
         """How many of the tasks a lesson would fit, whether or not it is stored. `scope` names their boilerplate."""
@@ -70,9 +77,9 @@ class Retriever:
         index, vectors = LessonIndex(), {}
         index.put(point.model_copy(update={"status": "trial", "examples": examples, "timestamp": now()}))
         if self._embedder and self._lesson_embedder and self._embedder.fingerprint(wait=True):
-            [lesson] = index.unembedded.values()
-            if vectors := self._lesson_embedder.of_texts([*lesson.gists, *map(gist, tasks)]):
-                index.set_vector(lesson, summary(np.array([vectors[text] for text in lesson.gists])))
+            for lesson in list(index.unembedded.values()):
+                if vectors := self._lesson_embedder.of_texts([*lesson.gists, *map(gist, tasks)]):
+                    index.set_vector(lesson, summary(np.array([vectors[text] for text in lesson.gists])))
         threshold = defaults.RELEVANCE_THRESHOLD
         return sum(bool(index.search(task, vectors.get(gist(task)), None, 1, threshold)) for task in tasks)
 
@@ -80,11 +87,12 @@ class Retriever:
         """Embeds the lessons that lack a vector, so that no search has to."""
         self._with_vectors(scope, wait=True)
 
-    def for_failure(self, scope: str, key: str) -> list[LearningPoint]:
-        """The live lessons that are meant to prevent this failure."""
+    def for_failure(self, scope: str, key: str, repository: str | None = None) -> list[LearningPoint]:
+        """The live lessons that are meant to prevent this failure, but for those of other repositories."""
         cached_index = self._indexes.fresh(scope)
         with cached_index.lock:
-            return cached_index.index.for_failure(key)
+            found = cached_index.index.for_failure(key)
+        return [point for point in found if repository is None or point.holds_in(repository)]
 
     def find_duplicate(self, scope: str, point: LearningPoint) -> LearningPoint | None:
         """Another stored lesson, of any status, that says the same for the same context."""

@@ -1,5 +1,6 @@
 """The records of lessons: their wording, worked examples, backtests and history."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field
@@ -97,6 +98,9 @@ class LearningPoint(Record):
         tools: The tools that it is about. A run that lists its tools and has none of these is not given it.
         check: A CEL expression that is true when a call of one of `tools` is about to go wrong, or "". See `Run.check`.
         standing: Whether every run of the scope is given it, and not only those whose task fits.
+        repositories: The repositories in which it holds, or none if it holds anywhere. A run names its own in
+            `context["repository"]`. One that names none is given the lesson only if its task fits.
+        hint_only: Whether it is given only after a call has hit one of its `targets`, and never for a task.
         backtest: For a learned lesson, what it would have done on the runs that it was learned from.
         targets: The signatures of the tool errors that it is meant to prevent.
         worked: A worked example, if it has one.
@@ -132,6 +136,8 @@ class LearningPoint(Record):
     tools: list[str] = Field(default_factory=list)
     check: str = ""
     standing: bool = False
+    repositories: list[str] = Field(default_factory=list)
+    hint_only: bool = False
     backtest: Backtest | None = None
     targets: list[str] = Field(default_factory=list)
     worked: Example | None = None
@@ -145,6 +151,15 @@ class LearningPoint(Record):
     relevance: float | None = None
     effectiveness: float | None = None
     applications: int = 0
+
+    def holds_in(self, repository: str | None) -> bool:
+        """Whether it is known to hold in this repository. None stands for an unknown one."""
+        return not self.repositories or repository in self.repositories
+
+
+def repository_in(context: Mapping[str, Any]) -> str | None:
+    """The repository that a run's context names."""
+    return name if isinstance(name := context.get("repository"), str) and name else None
 
 
 class Change(Record):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from lessonbook.records import PerformanceMetrics, Record
+from lessonbook.text.plurals import counted, dollars
 
 Section = Literal["rates", "failures", "lessons"]
 
@@ -44,8 +45,18 @@ class FailureRow(_Part):
     calls: int
     failed_runs: int
     cost: float
+    """In tool calls."""
+    tokens: int | None = None
+    dollars: float | None = None
+    """What the model's requests that made the failed calls took, if the log says."""
     remedies: list[str]
     evidence: list[str]
+
+    @property
+    def spent(self) -> str:
+        """The tokens and the money in words, or "" if the log has neither."""
+        parts = self.tokens and counted(self.tokens, "token"), self.dollars and dollars(self.dollars)
+        return " and ".join(part for part in parts if part)
 
 
 class EvaluationDetails(_Part):
@@ -88,6 +99,8 @@ class LlmDetails(_Part):
     errors: list[str]
     pending: int
     coverage: float | None
+    dropped: list[str] = Field(default_factory=list)
+    """What the model said that was not kept, each with the reason."""
     prompts: list[str] | None = None
     """Only on a dry run."""
 

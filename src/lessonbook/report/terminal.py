@@ -10,7 +10,7 @@ from lessonbook.reflection.details import EvaluationDetails, FixDetails, LlmDeta
 from lessonbook.report.layout import Rows, lines, section, table, text
 from lessonbook.report.plain import one_line
 from lessonbook.report.views import runs_to_open, status
-from lessonbook.text.plurals import counted
+from lessonbook.text.plurals import counted, dollars
 
 MAX_FAILURES, MAX_LESSONS, MAX_FIXES, MAX_FINDINGS = 6, 6, 5, 5
 _BAR_WIDTH = 24
@@ -30,7 +30,7 @@ def _model_use(llm: LlmDetails) -> str:
     verb = "would take about" if llm.prompts is not None else "took"
     summary = f"{llm.model} {verb} {counted(llm.calls, 'call')} and {tokens}{cost}."
     if llm.coverage is not None:
-        summary += f" It has read samples of the failures behind {llm.coverage:.0%} of failed runs."
+        summary += f" {llm.coverage:.0%} of failed runs have been read, or are explained by a check."
     return summary + (f" Still to be read: {counted(llm.pending, 'run')}." if llm.pending else "")
 
 
@@ -59,7 +59,9 @@ class _Report:
             yield self._swot()
         yield from self._fixes()
         if llm := ReflectionDetails.from_dict(self._result.metadata).llm:
-            yield section("Model", _model_use(llm), *[text("It did not finish.", "red")] if llm.errors else [])
+            dropped = [text(f"Dropped: {one_line(one, 300)}", "dim") for one in llm.dropped[:MAX_FINDINGS]]
+            unfinished = [text("It did not finish.", "red")] if llm.errors else []
+            yield section("Model", _model_use(llm), *dropped, *_more(len(llm.dropped) - MAX_FINDINGS), *unfinished)
 
     def _headline(self) -> RenderableType:
         metrics, counts = self._metrics, self._counts
@@ -73,6 +75,7 @@ class _Report:
         rows.append(["Hit an error", _bar(metrics.error_rate, "red"), calls])
         usage = metrics.resource_usage
         logged = [counted(usage["tokens"], "token")] if "tokens" in usage else []
+        logged += [dollars(usage["cost"])] if "cost" in usage else []
         logged += [f"{metrics.average_time.total_seconds():,.1f} s"] if metrics.average_time else []
         more = f" and, where that is logged, {' and '.join(logged)}" if logged else ""
         return section("How it does", table(rows), f"An average run takes {usage['tool_calls']:,.1f} tool calls{more}.")
@@ -88,7 +91,11 @@ class _Report:
             [
                 str(number),
                 *(f"{getattr(row, name):,.0f}" for name in columns.values()),
-                lines(one_line(f"{row.action}: {row.error or 'no message'}", 76), runs_to_open(row.evidence)),
+                lines(
+                    one_line(f"{row.action}: {row.error or 'no message'}", 76),
+                    text(row.spent and f"Its calls took {row.spent}.", "dim"),
+                    runs_to_open(row.evidence),
+                ),
             ]
             for number, row in enumerate(listed, 1)
         ]

@@ -6,21 +6,23 @@ from functools import lru_cache
 from typing import Any
 
 from lessonbook.records import Experience, Step, as_text
+from lessonbook.text.commands import kind_of_tool, main_command, script_of
 from lessonbook.text.interruptions import is_put_off, is_refusal
+from lessonbook.text.sentences import split_sentences
+from lessonbook.text.shell_errors import FAILED_TEST, NOT_FOUND, hidden_error, missing_program, telling_line
 from lessonbook.text.tool_errors import message_in
 from lessonbook.text.values import decoded
 
 BLANK = "…"
 CRASH = "(the run)"
 """Stands for the action in the key of an exception that ended a run."""
+REPLY = "(the reply)"
+"""Stands for the tool in a step that is a reply which the agent's harness rejected."""
 ANYTHING = "⁎"
 """In a lesson's target, it stands for words of the error that differ from person to person."""
 LONGEST = 160
 
-_SQL_KEYS = frozenset({"query", "sql", "statement", "sql_query", "q", "input"})
-_SHELL_KEYS = frozenset({"command", "cmd", "script"})
-_SQL_TOOL = re.compile(r"sql|database|(?<![a-z])(?:db|pg)(?![a-z])|postgres|bigquery|snowflake|query", re.I)
-_SHELL_TOOL = re.compile(r"bash|shell|terminal|(?<![a-z])(?:z?sh|exec|cmd)(?![a-z])|command", re.I)
+_TEXT_KEYS = frozenset({"query", "sql", "statement", "sql_query", "q", "input", "command", "cmd", "script"})
 _SQL = re.compile(
     r"(?:[\s(]|--[^\n]*\n|/\*.*?\*/)*+"
     r"(SELECT|WITH|SHOW|DESCRIBE|DESC|EXPLAIN|PRAGMA|INSERT|UPDATE|DELETE|CREATE|ALTER|DROP|USE|BEGIN|COMMIT)\b",
@@ -28,14 +30,13 @@ _SQL = re.compile(
 )
 _SQL_CATALOGUE = re.compile(r"(?i)\bFROM\s+(sqlite_master|sqlite_schema|information_schema|pg_catalog|pg_tables)\b")
 _SQL_SYNONYMS = {"WITH": "SELECT", "DESC": "DESCRIBE"}
-_SHELL = re.compile(
-    r"""(?:\s|[("']|\#[^\n]*\n|cd\s[^;&\n]*(?:&&|;)|(?:\S*/)?(?:ba|z)?sh\s+-l?c\s|\w+=(?:\$\(|[^\s;]*;?)|&&)*+"""
-    r"(?:[\w.~/-]*/)?([A-Za-z][\w.+-]{0,30})(?:[ \t]+([a-z][a-z-]{1,20})(?!\S))?"
-)
-_HAS_SUBCOMMANDS = re.compile(
-    "apt|apt-get|aws|brew|cargo|conda|docker|dotnet|gcloud|gh|git|go|helm|kubectl|npm|pip3?|pnpm|poetry|systemctl|"
-    "terraform|uv|yarn"
-)
+_VERB = re.compile(r"\s*([A-Za-z][\w.+-]{0,30})")
+_KEY_WITH_COMMAND = re.compile(r"([^:]+):[a-z][\w .+-]*: (.*)", re.S)
+_MODULE = re.compile(r"""(?i:module|package)(?: named)? (['"][\w@][\w@./-]*['"])""")
+_VARIABLE_NAME = re.compile(r"""['"]?\b[A-Z]+(?:_[A-Z]+)+\b['"]?""")
+_LAST_NAME = re.compile(r"(?<=[a-z] )([a-z]+: )[\w.]+$")
+_TELLING_WORDS = 6
+"""With this many other words, an error is recognised without the variable that it names."""
 _SEARCHES = frozenset({"grep", "egrep", "fgrep", "rg", "ag", "pgrep", "which", "diff", "cmp", "test"})
 
 _PREFIX = re.compile(
@@ -64,39 +65,34 @@ _BLANKS = re.compile(rf"{BLANK}(?:[\s,]*{BLANK})+")
 
 
 def action(step: Step) -> str:
-    """The tool, or for a general one such as a shell or SQL, "tool:leading command"."""
-    arguments = step.arguments
-    if isinstance(arguments, dict):
-        name = next((key for key in arguments if key in _SQL_KEYS or key in _SHELL_KEYS), "")
-        text = arguments.get(name)
-    else:
-        name, text = "", arguments
-    if isinstance(text, list) and all(isinstance(part, str) for part in text):
-        text = " ".join(text)
-    command = _command(step.tool, name, text[:400]) if isinstance(text, str) else None
-    return f"{step.tool}:{command}" if command else step.tool
+    """The tool, or for a general one such as a shell or SQL, "tool:command"."""
+    if (script := script_of(step.tool, step.arguments)) is not None:
+        return f"{step.tool}:{main.name}" if (main := main_command(script)) else step.tool
+    name, text = "", step.arguments
+    if isinstance(text, dict):
+        text = text.get(name := next((key for key in text if key in _TEXT_KEYS), ""))
+    verb = _verb(step.tool, name, text[:400]) if isinstance(text, str) else None
+    return f"{step.tool}:{verb}" if verb else step.tool
 
 
-def _command(tool: str, name: str, text: str) -> str | None:
-    is_shell, is_sql = _kind(tool)
-    if name in ("command", "cmd") or (is_shell and name not in _SQL_KEYS - {"input"}):
-        if is_sql and _SQL.match(text):
-            return _command(tool, "sql", text)
-        match = _SHELL.match(text)
-        if match and match[2] and _HAS_SUBCOMMANDS.fullmatch(match[1]):
-            return f"{match[1]} {match[2]}"
-        return match[1] if match else None
+def _verb(tool: str, name: str, text: str) -> str | None:
     # "show me flights" given to a search tool is no SQL.
-    if (match := _SQL.match(text)) and (is_sql or "sql" in name or match[1].isupper()):
+    if (match := _SQL.match(text)) and (kind_of_tool(tool)[1] or "sql" in name or match[1].isupper()):
         if catalogue := _SQL_CATALOGUE.search(text):
             return f"SELECT FROM {catalogue[1].lower()}"
         return _SQL_SYNONYMS.get(match[1].upper(), match[1].upper())
-    return None
+    return match[1] if name in ("command", "cmd") and (match := _VERB.match(text)) else None
 
 
-@lru_cache(maxsize=1024)
-def _kind(tool: str) -> tuple[bool, bool]:
-    return bool(_SHELL_TOOL.search(tool)), bool(_SQL_TOOL.search(tool))
+def is_shell(step: Step) -> bool:
+    return script_of(step.tool, step.arguments) is not None
+
+
+def error_of(step: Step) -> str | None:
+    """The step's error, or the one that a shell's exit code hides."""
+    if step.error is None and (script := script_of(step.tool, step.arguments)):
+        return hidden_error(script, step.result)
+    return step.error
 
 
 def headline(error: str) -> str:
@@ -132,6 +128,8 @@ def _keep_quote(prefix: re.Match[str]) -> str:
 
 def signature(step: Step, constants: frozenset[str] = frozenset()) -> str:
     """The step's error with a blank for each variable part, such as a number, a name or one of its arguments."""
+    if (script := script_of(step.tool, step.arguments)) is not None:
+        return _shell_signature(script, error_of(step) or "")
     text = headline(step.error or "")
     values = {leaf for leaf in _strings(step.arguments) if leaf in text} - constants
     for value in sorted(values, key=lambda value: (-len(value), value))[:20]:
@@ -141,6 +139,27 @@ def signature(step: Step, constants: frozenset[str] = frozenset()) -> str:
     if " " in rule and last.isidentifier() and last not in constants and last in as_text(step.arguments)[:4000]:
         text = f"{rule}: {BLANK}"
     return _blank(_LISTED_DETAILS.sub(rf"\1{BLANK}", text), constants)
+
+
+@lru_cache(maxsize=2048)
+def _shell_signature(script: str, error: str) -> str:
+    """Empty if the command only answered no, as a search does that finds nothing."""
+    line = telling_line(error)
+    if line and (line == FAILED_TEST or line.endswith(NOT_FOUND)):
+        return line
+    main, text = main_command(script), headline(line or error)
+    is_search, has_code = main is not None and main.name in _SEARCHES, bool(_EXIT.match(error))
+    if is_search and (has_code or " " not in text) and not re.match(r"[\w/]+: ", text):
+        return ""
+    if line is None and has_code and error.count("\n") > 3 and not _TELLING.search(text):
+        return ""  # It is what the program prints in any case.
+    text = next(iter(split_sentences(text)), "")
+    if len(_VARIABLE_NAME.sub("", text).split()) > _TELLING_WORDS:
+        text = _VARIABLE_NAME.sub(BLANK, text)
+    constants = frozenset((*_MODULE.findall(text), *_VARIABLE_NAME.findall(text)))
+    for operand in sorted(set(main.operands[:20] if main else ()), key=lambda one: (-len(one), one)):
+        text = re.sub(rf"(?<=: ){re.escape(operand)}(?=:|$)", BLANK, text) if operand in text else text
+    return _blank(_LAST_NAME.sub(rf"\1{BLANK}", text), constants)
 
 
 def variable_parts(step: Step) -> set[str]:
@@ -165,19 +184,24 @@ def _strings(value: Any, depth: int = 6) -> Iterator[str]:
 
 
 def failure_key(step: Step, named: str | None = None) -> str | None:
-    """A failed step as "action: signature". None if it passed, or only reported that it found nothing."""
-    if step.error is None:
+    """A failed step as "action: signature". None if it passed, or only reported that it found nothing.
+
+    A shell's failure is its error, whichever command raised it, so its key has only the tool.
+    """
+    if error_of(step) is None:
         return None
-    named = named or action(step)
     text = signature(step)
-    is_command = named != step.tool
-    if is_command and (not text or (named.rpartition(":")[2] in _SEARCHES and not _complains(step.error))):
-        return None
-    return f"{named}: {text}"
+    if is_shell(step):
+        return f"{step.tool}: {text}" if text else None
+    named = named or action(step)
+    return f"{named}: {text}" if text or named == step.tool else None
 
 
-def _complains(error: str) -> bool:
-    return bool(_TELLING.search(error[:400]) or re.match(r"[\w/]+: ", headline(error)))
+def current_key(key: str) -> str:
+    """A key as it is written today. In format 1, that of a shell's failure had the command too."""
+    if not (old := _KEY_WITH_COMMAND.fullmatch(key)) or not kind_of_tool(old[1])[0]:
+        return key
+    return f"{old[1]}: {program + NOT_FOUND if (program := missing_program(old[2])) else old[2]}"
 
 
 def is_interruption(key: str) -> bool:
@@ -186,7 +210,10 @@ def is_interruption(key: str) -> bool:
 
 
 def is_target(key: str, targets: Collection[str]) -> bool:
-    return key in targets or any(ANYTHING in target and _pattern(target).fullmatch(key) for target in targets)
+    return key in targets or any(
+        key == target or (ANYTHING in target and _pattern(target).fullmatch(key))
+        for target in map(current_key, targets)
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -212,7 +239,7 @@ def last_unrecovered_failure(run: Experience) -> Step | None:
 
 def label(named: str) -> str:
     """An action as people write it: "sql:SELECT" is "sql SELECT"."""
-    return "the agent" if named == CRASH else named.replace(":", " ", 1)
+    return {CRASH: "the agent", REPLY: "a reply"}.get(named) or named.replace(":", " ", 1)
 
 
 def split_key(key: str) -> tuple[str, str]:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import orjson
 
 from lessonbook.records import Experience, Step, as_text
+from lessonbook.records.lessons import repository_in
+from lessonbook.reflection.counting.context_fields import hashed_context
 from lessonbook.stats import Rate
 from lessonbook.text.signatures import CRASH, action, failure_key
 
@@ -14,6 +16,8 @@ ALL = ""
 """The subject of the counts that cover all runs. The other subjects are actions, failure keys and loops."""
 LOOP = "(a loop) "
 """Put before an action, the subject that counts the runs which called it in a loop."""
+REPOSITORY = "(in) "
+"""Put before a repository's name, the subject that counts its runs."""
 MIN_LOOP_CALLS = 3
 RUNS_PER_GROUP = 16
 """How many of a group's latest runs share its weight."""
@@ -22,8 +26,11 @@ GROUP_WEIGHT = 720720
 SAMPLED_GROUPS = 40
 """For each subject, the latest run of this many groups is remembered."""
 MAX_SUBJECTS = 2000
+_VERSION = 2
+"""It changes with the way that failures are named. Runs that were counted in another way are counted again."""
+_AMOUNTS = ("milliseconds", "tokens", "microdollars")
 _MAX_AMOUNT = 2**36
-"""Of one run's milliseconds or tokens, so that a damaged figure cannot take a sum past what JSON holds."""
+"""Of one run's time, tokens or money, so that a damaged figure cannot take a sum past what JSON holds."""
 
 
 class RunDigest(NamedTuple):
@@ -39,15 +46,30 @@ class RunDigest(NamedTuple):
     """Each step's action, and its failure key if it failed."""
     loops: Mapping[str, int] = {}
     """For each action that was called in a loop, the number of calls that repeated an earlier one."""
+    cost: float | None = None
+    started: float = 0.0
+    is_practice: bool = False
+    context: Mapping[str, str] = {}
+    repository: str | None = None
+    spent: Mapping[str, Sequence[int]] = {}
+    """For each failure, the tokens and the millionths of a dollar that its calls took."""
 
     @classmethod
     def of(cls, run: Experience) -> RunDigest:
         steps = [(named := action(step), failure_key(step, named)) for step in run.steps]
         crash = failure_key(Step(tool=CRASH, error=run.error)) if run.error else None
         milliseconds = None if run.duration is None else round(run.duration.total_seconds() * 1000)
-        milliseconds, tokens = (amount and max(0, min(amount, _MAX_AMOUNT)) for amount in (milliseconds, run.tokens))
+        milliseconds, tokens = (amount and _bounded(amount) for amount in (milliseconds, run.tokens))
         loops = _loops(run.steps, [named for named, _ in steps])
-        return cls(run.group_key, run.success, run.judged, milliseconds, tokens, crash, steps, loops)
+        return cls(
+            *(run.group_key, run.success, run.judged, milliseconds, tokens, crash, steps, loops),
+            cost=run.cost,
+            started=run.timestamp.timestamp(),
+            is_practice=run.origin == "practice",
+            context=hashed_context(run),
+            repository=repository_in(run.context),
+            spent=_spent(run.steps, [key for _, key in steps]),
+        )
 
     def dump(self) -> bytes:
         return orjson.dumps(tuple(self))
@@ -55,6 +77,19 @@ class RunDigest(NamedTuple):
     @classmethod
     def load(cls, data: bytes) -> RunDigest:
         return cls(*orjson.loads(data))
+
+
+def _bounded(amount: float) -> int:
+    return round(max(0, min(amount, _MAX_AMOUNT)))
+
+
+def _spent(steps: Sequence[Step], keys: list[str | None]) -> dict[str, Sequence[int]]:
+    spent: dict[str, Sequence[int]] = {}
+    for step, key in zip(steps, keys, strict=True):
+        if key and (step.tokens or step.cost):
+            tokens, money = spent.get(key, (0, 0))
+            spent[key] = [_bounded(tokens + (step.tokens or 0)), _bounded(money + 1e6 * (step.cost or 0))]
+    return spent
 
 
 def _loops(steps: Sequence[Step], actions: list[str]) -> dict[str, int]:
@@ -88,6 +123,10 @@ def facts_of(digest: RunDigest) -> Facts:
         if key is not None:
             facts.setdefault(key, {"runs": 1, outcome: 1, "errors": 0})["errors"] += 1
             errors += 1
+    for key, (tokens, money) in digest.spent.items():
+        facts[key] |= {"tokens": tokens, "microdollars": money}
+    if digest.repository:
+        facts[REPOSITORY + digest.repository] = {"runs": 1}
     if digest.crash:
         facts[digest.crash] = {"runs": 1, outcome: 1, "errors": 1}
     for named, repeats in digest.loops.items():
@@ -105,6 +144,8 @@ def facts_of(digest: RunDigest) -> Facts:
         "milliseconds": digest.milliseconds or 0,
         "metered": int(digest.tokens is not None),
         "tokens": digest.tokens or 0,
+        "priced": int(digest.cost is not None),
+        "microdollars": _bounded(1e6 * (digest.cost or 0)),
     }
     return facts
 
@@ -114,7 +155,7 @@ class Counts:
 
     def __init__(self, data: bytes | None = None) -> None:
         saved = orjson.loads(data) if data else {}
-        self.cursor: int = saved.get("cursor", 0)
+        self.cursor: int = saved["cursor"] if saved.get("version") == _VERSION else 0
         """The scope's last change that has been counted."""
         self.runs = _counters(saved.get("runs", {}))
         self.groups = _counters(saved.get("groups", {}))
@@ -172,6 +213,10 @@ class Counts:
     def loops(self) -> list[str]:
         return [subject for subject, counts in self.runs.items() if counts["repeats"]]
 
+    def repositories(self) -> list[str]:
+        named = (subject for subject, counts in self.runs.items() if counts["runs"])
+        return [subject.removeprefix(REPOSITORY) for subject in named if subject.startswith(REPOSITORY)]
+
     def actions(self) -> list[str]:
         """Without the odd calls of a shell or SQL tool whose command was not recognised."""
         named = [subject for subject, counts in self.runs.items() if subject and counts["calls"]]
@@ -191,14 +236,16 @@ class Counts:
         return sorted(self.latest.get(subject, {}).values(), reverse=True)
 
     def dump(self) -> bytes:
-        return orjson.dumps({"cursor": self.cursor, "runs": self.runs, "groups": self.groups, "latest": self.latest})
+        tables = {"runs": self.runs, "groups": self.groups, "latest": self.latest}
+        return orjson.dumps({"version": _VERSION, "cursor": self.cursor, **tables})
 
     def _add_group(self, members: list[Facts], sign: int) -> None:
         for facts in members:
             self._add(self.groups, facts, sign * GROUP_WEIGHT // len(members))
-        del self.groups[ALL]["milliseconds"], self.groups[ALL]["tokens"]  # Unused, and soon too large when weighted.
         for subject in set[str]().union(*members):
             self.groups[subject]["groups"] += sign
+            for name in _AMOUNTS:  # Unused, and soon too large when weighted.
+                self.groups[subject].pop(name, None)
 
     @staticmethod
     def _add(table: defaultdict[str, Counter[str]], facts: Facts, weight: int) -> None:

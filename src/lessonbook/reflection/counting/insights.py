@@ -12,6 +12,7 @@ from lessonbook.reflection.details import FailureRow, FixDetails
 from lessonbook.stats import Rate, discovery_cutoff, fisher
 from lessonbook.store import StoredRun
 from lessonbook.text.plurals import counted
+from lessonbook.text.shell_errors import FAILED_TEST
 from lessonbook.text.signatures import label, split_key
 
 MAX_FAILURES = 15
@@ -58,6 +59,8 @@ class Analysis:
                 calls=self.counts.runs[key]["errors"],
                 failed_runs=self.counts.runs[key]["failed"],
                 cost=round(self._costs[key], 1),
+                tokens=self.counts.runs[key]["tokens"] or None,
+                dollars=self.counts.runs[key]["microdollars"] / 1e6 or None,
                 remedies=[remedy.grounds for remedy in self._remedies(key)],
                 evidence=self._evidence(key),
             )
@@ -79,7 +82,8 @@ class Analysis:
         return sorted(found, key=lambda insight: -insight.importance)
 
     def improvements(self) -> list[Improvement]:
-        found = [self._fix(key) for key in self._keys if self.counts.count_groups(key) >= 2]
+        faults = (key for key in self._keys if split_key(key)[1] != FAILED_TEST)
+        found = [self._fix(key) for key in faults if self.counts.count_groups(key) >= 2]
         found += map(self._loop_fix, self._loops)
         found += [_improvement(one.fix, self._contrast_impact(one), one.evidence) for one in self._contrasts]
         if self.totals["unknown"] > self.totals["runs"] / 2:
@@ -117,11 +121,12 @@ class Analysis:
 
     def _failure_insights(self) -> list[Insight]:
         insights = []
-        for key in self._keys:
-            hits, outcomes = self.counts.runs[key], self.counts.failure_rate(key)
-            text = f"{_failure(key)} in {Rate(hits['runs'], self.totals['runs'])} runs"
+        for row in self.failures():
+            outcomes = self.counts.failure_rate(key := row.key)
+            text = f"{_failure(key)} in {Rate(row.runs, self.totals['runs'])} runs"
             text += f" ({counted(self.counts.count_groups(key), 'task')})"
             text += f"; {outcomes.hits:,.0f} of those runs failed." if outcomes.of else "."
+            text += row.spent and f" The failed calls took {row.spent}."
             insights.append(
                 Insight(
                     description=text, category="failure", importance=self._importance(key), evidence=self._evidence(key)
