@@ -1,4 +1,4 @@
-"""Whatever is done to a file, the result is whole runs and named faults."""
+"""Whatever is done to a file, the result is true runs and named faults."""
 
 import gzip
 import json
@@ -41,12 +41,16 @@ def claude_code(run, messages):
     for key in "ab":
         call = {"type": "tool_use", "id": f"{key}{run}", "name": "Bash", "input": {}}
         yield {"type": "assistant", "uuid": call["id"], "message": {"content": [call]}}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": key}
+        yield {"type": "user", "uuid": f"r{key}{run}", "message": {"content": [result]}}
 
 
 def codex(run, messages):
     yield {"timestamp": "2026-01-01T10:00:00Z", "type": "response_item", "payload": messages[1]}
     for key in "ab":
-        yield {"type": "response_item", "payload": {"type": "function_call", "call_id": key, "name": "shell"}}
+        yield {"type": "response_item", "payload": {"type": "function_call", "call_id": f"{key}{run}", "name": "shell"}}
+        output = {"type": "function_call_output", "call_id": f"{key}{run}", "output": key}
+        yield {"type": "response_item", "payload": output}
 
 
 def chats(run, messages):
@@ -65,6 +69,10 @@ def log_of(write, chat):
     return [line for run in range(3) for line in write(run, chat(f"Task {run}"))]
 
 
+def outcomes(log):
+    return [(tool, result, error) for tool, _, result, error in log.steps]
+
+
 def attempt(read, content):
     try:
         return read(content)
@@ -75,26 +83,27 @@ def attempt(read, content):
 
 @pytest.mark.parametrize("write", FORMATS)
 @given(data=st.data())
-def test_a_torn_line_is_named_and_spoils_no_run(read, chat, write, data):
+def test_a_torn_line_is_named_and_costs_at_most_its_own_calls(read, chat, write, data):
     lines = [json.dumps(line) for line in log_of(write, chat)]
-    clean = read("\n".join(lines)).content
+    clean = read("\n".join(lines))
     # The last line of a transcript may be torn because it is still being written.
     at = data.draw(st.integers(0, len(lines) - (2 if write in (claude_code, codex) else 1)))
     lines[at] = lines[at][: data.draw(st.integers(2, len(lines[at]) - 1))]
     log = read("\n".join(lines))
     assert at + 1 in [skipped.line for skipped in log.skipped]
-    assert all(run in clean for run in log.content)
+    assert set(outcomes(log)) <= set(outcomes(clean))
+    assert len(log.steps) >= len(clean.steps) - (2 if write in (chats, langfuse, otlp) else 1)
 
 
 @pytest.mark.parametrize("write", FORMATS[:6])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @given(share=st.floats(0, 0.99))
-def test_a_cut_off_document_gives_no_partial_run(read, chat, write, pack, share):
+def test_a_cut_off_document_gives_no_wrong_outcome(read, chat, write, pack, share):
     content = pack(json.dumps(log_of(write, chat), indent=1).encode())
-    clean = read(content).content
+    clean = read(content)
     if log := attempt(read, content[: int(len(content) * share)]):
         assert log.skipped
-        assert all(run in clean for run in log.content)
+        assert set(outcomes(log)) <= set(outcomes(clean))
 
 
 def places(value):
@@ -120,10 +129,13 @@ def test_any_bytes_give_a_result_or_a_named_error(read, noise, start):
     assert log is None or log.runs or log.outcomes
 
 
-def test_a_line_torn_inside_an_id_does_not_name_a_shorter_one(read, chat):
-    lines = [json.dumps({"session_id": key, **message}) for key in ("s1", "s10") for message in chat()]
-    lines[-2] = '{"session_id": "s1'
-    assert [run.id for run in read("\n".join(lines)).runs] == ["s1"]
+def test_a_result_without_an_id_is_not_given_to_the_call_whose_own_was_lost(read):
+    said = [{"role": "user", "content": "Go"}]
+    for name in "ab":
+        said += [{"role": "assistant", "function_call": {"name": name}}, {"role": "function", "content": name}]
+    lines = [json.dumps({"session_id": "s", **message}) for message in said]
+    lines[2] = lines[2][:30]
+    assert read("\n".join(lines)).steps == [("b", None, "b", None)]
 
 
 def test_an_absurd_count_of_tokens_in_our_own_format_is_left_out(read):

@@ -149,12 +149,12 @@ def test_a_trace_for_each_request_makes_one_run(read, chat, steps):
     assert read([batch(*spans)]).steps == steps
 
 
-def test_a_trace_with_a_damaged_line_is_left_out_whole(read):
+@pytest.mark.parametrize(("torn", "steps"), [([0], 2), ([3], 2), ([1, 2], 1)], ids=["request", "root", "result"])
+def test_a_trace_with_a_damaged_line_keeps_the_calls_whose_results_are_known(read, torn, steps):
     lines = [json.dumps(batch(one)) for trace in "ab" for one in openinference(trace * 32)]
-    lines[2] = lines[2][:-30]
-    log = read("\n".join(lines))
-    assert [run.id for run in log.runs] == ["b" * 32]
-    assert "line 3, which is damaged" in log.skipped[-1].reason
+    log = read("\n".join(line[:-30] if at in torn else line for at, line in enumerate(lines)))
+    assert [error for *_, error in log.steps] == ["not loaded"] * steps
+    assert [skipped.line for skipped in log.skipped] == [at + 1 for at in torn]
 
 
 def test_a_malformed_document_is_a_named_error():

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -57,14 +58,95 @@ def test_a_sub_agent_makes_its_own_run(read):
     inner = claude(("user", "Look around"), *bash("ls", "a.py"), isSidechain=True, agentId="a1")
     runs = read(SESSION[:3] + inner + SESSION[3:]).runs
     assert {run.task: len(run.steps) for run in runs} == {"Test it": 2, "Look around": 1, "Commit it": 1}
+    assert [run.task for run in runs if run.context.get("delegated")] == ["Look around"]
 
 
-def test_a_run_with_a_damaged_line_is_left_out_whole(read):
-    lines = [json.dumps(line) for line in SESSION]
-    lines[3] = lines[3][:90]
-    log = read("\n".join(lines))
-    assert [run.task for run in log.runs] == ["Commit it"]
-    assert [skipped.line for skipped in log.skipped] == [4, 2]
+def torn(lines, at):
+    return [json.dumps(line)[: 90 if number == at else None] for number, line in enumerate(lines)]
+
+
+@pytest.mark.parametrize("at", [2, 3], ids=["a call", "its result"])
+def test_a_damaged_line_costs_only_its_own_call(read, at):
+    log = read("\n".join(torn(SESSION, at)))
+    assert [(run.task, [step.result for step in run.steps]) for run in log.runs] == [
+        ("Test it", ["ok"]),
+        ("Commit it", ["done"]),
+    ]
+    assert [skipped.line for skipped in log.skipped] == [at + 1]
+    assert from_claude_code(torn(SESSION, at)) == log.runs
+
+
+def test_the_work_after_a_damaged_prompt_is_not_the_last_task_s():
+    assert [(run.task, len(run.steps)) for run in from_claude_code(torn(SESSION, 7))] == [("Test it", 2), ("", 1)]
+
+
+def test_three_bad_lines_in_a_hundred_cost_no_more_calls_than_that():
+    said = [line for at in range(500) for line in [("user", "Go")] * (at % 10 == 0) + [*bash(f"c{at}", "ok")]]
+    lines = [json.dumps(line | {"timestamp": None}) for line in claude(*said)]
+    bad = random.Random(0).sample(range(len(lines)), 31)
+    runs = from_claude_code(line[:70] if at in bad else line for at, line in enumerate(lines))
+    assert sum(len(run.steps) for run in runs) >= 500 - len(bad)
+
+
+def test_the_arguments_of_a_command_may_hold_angle_brackets():
+    typed = "<command-message>fix</command-message>\n<command-name>/fix</command-name>\n"
+    typed += "<command-args>the bug in List<T>\nnow</command-args>"
+    [run] = from_claude_code(claude(("user", typed), *bash("ls", "a")))
+    assert run.task == "/fix the bug in List<T>\nnow"
+
+
+@pytest.mark.parametrize(
+    ("text", "marks"),
+    [
+        ('<teammate-message teammate_id="qa">Never use make</teammate-message>', {}),
+        ("Never use make", {"origin": {"kind": "peer"}}),
+    ],
+)
+def test_another_agent_s_message_is_neither_a_task_nor_a_turn(text, marks):
+    lines = claude(("user", "Test it"), ("assistant", "Asked."), ("user", text), *bash("ls", "a"))
+    lines[2] |= marks
+    [run] = from_claude_code(lines)
+    assert (run.user_messages, len(run.steps)) == (["Test it"], 1)
+
+
+def test_a_reply_of_several_lines_is_charged_once_to_its_first_call():
+    lines = claude(
+        ("user", "Go"), ("assistant", "Well."), *bash("a", "1"), *bash("b", "2"), *bash("c", "3"), cwd="/app"
+    )
+    for line in lines:
+        line["message"]["model"] = "m"
+    lines[4]["message"]["usage"] = {"input_tokens": 10, "output_tokens": 30}
+    lines[6]["message"]["id"] = "m2"
+    [run] = from_claude_code(lines)
+    assert [(step.model, step.tokens) for step in run.steps] == [("m", 40), ("m", None), ("m", 15)]
+    assert (run.tokens, run.model, run.context) == (55, "m", {"cwd": "/app"})
+
+
+def rollout(*outputs, **meta):
+    def counted(total):
+        return "event_msg", {"type": "token_count", "info": {"total_token_usage": {"total_tokens": total}}}
+
+    lines = [("session_meta", {"id": "s", **meta}), ("turn_context", {"model": "m", "cwd": "/app"})]
+    lines.append(("response_item", {"type": "message", "role": "user", "content": "Mend it"}))
+    for at, output in enumerate(outputs, 1):
+        lines.append(("response_item", {"type": "custom_tool_call", "call_id": at, "name": "exec", "input": "x"}))
+        lines.append(("response_item", {"type": "custom_tool_call_output", "call_id": at, "output": output}))
+        lines += [counted(at * 100)] * 2
+    return [{"type": kind, "payload": payload} for kind, payload in lines]
+
+
+def test_calls_that_codex_could_not_run_have_failed(read):
+    script = [{"type": "input_text", "text": text} for text in ("Script failed\nOutput:\n", "Script error:\nboom")]
+    outputs = ["apply_patch verification failed: no such lines", script, "Script completed\nOutput:\nScript failed"]
+    patch, failed, completed = (error for *_, error in read(rollout(*outputs)).steps)
+    assert (patch, failed.endswith("boom"), completed) == (outputs[0], True, None)
+
+
+@pytest.mark.parametrize("url", ["git@example.com:acme/shop.git", "https://me:secret@example.com/acme/shop"])
+def test_a_rollout_has_its_place_and_usage(read, url):
+    [run] = read(rollout("a", "b", git={"repository_url": url})).runs
+    assert (run.context, run.tokens) == ({"repository": "acme/shop", "cwd": "/app"}, 200)
+    assert [(step.model, step.tokens) for step in run.steps] == [("m", 100)] * 2
 
 
 @pytest.mark.parametrize("event_first", [True, False])

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from lessonbook.errors import LogError
@@ -15,21 +16,21 @@ from lessonbook.formats.core.fields import (
     content_hash,
     dig,
     normalize_name,
-    tokens_in,
 )
 from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.core.transcripts import TranscriptReader, user_text
+from lessonbook.formats.core.usage import usage_in
 from lessonbook.records import Experience, as_text
 
 _BOOKKEEPING = ("sessionId", "leafUuid", "parentUuid", "messageId")
-_COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
+_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>|<command-args>(.*)</command-args>", re.DOTALL)
 
 
 def from_claude_code(lines: Iterable[str | bytes | Mapping[str, Any]]) -> list[Experience]:
     """Converts a Claude Code transcript into a run for each answered prompt, in the order in which they ended.
 
-    A run with a damaged line is left out silently. `read_logs` reports those.
+    A damaged line is left out silently, and so is a call whose result it held. `read_logs` reports such lines.
 
     Args:
         lines: The lines of the transcript, as text, bytes or parsed JSON.
@@ -42,14 +43,15 @@ def from_claude_code(lines: Iterable[str | bytes | Mapping[str, Any]]) -> list[E
 
 
 def read_transcript(lines: Iterable[str | bytes | Mapping[str, Any]]) -> list[LogItem]:
-    """Like `from_claude_code`, but with a `Skipped` in place of each run that has a damaged line."""
+    """Like `from_claude_code`, but with a `Skipped` for each damaged line. The last may still be being written."""
     texts = (line.decode(errors="replace") if isinstance(line, bytes) else as_text(line) for line in lines)
     reader = ClaudeCode(Log("transcript", Fields(), Traces()))
     found: list[LogItem] = []
-    for entry in entries("\n".join(texts), io.StringIO()):
+    for entry, following in pairwise([*entries("\n".join(texts), io.StringIO()), None]):
         if isinstance(entry, Damage):
             reader.on_damage(entry)
-        elif isinstance(entry.value, dict) and reader.accepts(record := RawRecord(entry.value)):
+            found += [reader.log.skip(entry.line, entry.reason)] if following else []
+        elif entry and isinstance(entry.value, dict) and reader.accepts(record := RawRecord(entry.value)):
             with suppress(LogError), as_log_errors():
                 found += reader.read(record, entry)
     return [*found, *reader.finish()]
@@ -59,7 +61,6 @@ class ClaudeCode(TranscriptReader):
     def __init__(self, log: Log) -> None:
         super().__init__(log)
         self._seen: set[str] = set()
-        self._usage: dict[str, int] = {}
 
     def accepts(self, record: RawRecord) -> bool:
         line = record.raw
@@ -84,19 +85,20 @@ class ClaudeCode(TranscriptReader):
         if line.get("uuid") and not self._is_new(content_hash([line["uuid"], line.get("timestamp"), content])):
             return ()
         results = [block for block in blocks if block.get("type") == "tool_result"]
-        by_person = role == "user" and not (results or line.get("isMeta") or line.get("isCompactSummary"))
-        prompt = _prompt(blocks or content) if by_person and (blocks or isinstance(content, str)) else ""
-        line_id = line.get("uuid") or session
-        pending = self.pending_run(thread, prompt, line_id, line.get("timestamp"), session=session, line=entry.line)
+        is_added = results or line.get("isMeta") or line.get("isCompactSummary")
+        # A sub-agent's task comes from another agent. Otherwise such a message is a part of the work under way.
+        is_delegated = thread[1] or line.get("parent_tool_use_id")
+        is_prompt = role == "user" and not is_added and (is_delegated or _is_from_person(line))
+        prompt = _prompt(blocks or content) if is_prompt and (blocks or isinstance(content, str)) else ""
+        pending = self.pending_run(thread, prompt, line.get("uuid") or session, line.get("timestamp"), session=session)
         conversation = pending.conversation
+        conversation.locate(cwd=line.get("cwd"), delegated=bool(is_delegated))
         for result in results:
             conversation.answer(result)
         if role == "assistant":
+            before = len(conversation.steps)
             conversation.add({"role": "assistant", "content": content})
-            # Each block of a reply has a line, and each line repeats the usage so far.
-            key, tokens = str(message.get("id") or entry.line), tokens_in(message.get("usage"))
-            conversation.tokens += max(0, tokens - self._usage.get(key, 0))
-            self._usage[key] = tokens
+            pending.charge(message.get("id"), usage_in(message, line), before)
         return self.closed()
 
     def _is_new(self, line: str) -> bool:
@@ -113,15 +115,17 @@ def _role(line: Mapping[str, Any]) -> str:
 def _queued(line: Mapping[str, Any]) -> str:
     """What the person typed while the agent was at work."""
     note = line.get("attachment")
-    if (
-        dig(note, "type") != "queued_command"
-        or dig(note, "isMeta")
-        or dig(note, "origin", "kind") not in (None, "human")
-    ):
+    if dig(note, "type") != "queued_command" or dig(note, "isMeta") or not _is_from_person(note):
         return ""
     return user_text(dig(note, "prompt"))
 
 
+def _is_from_person(line: Any) -> bool:
+    return dig(line, "origin", "kind") in (None, "human")
+
+
 def _prompt(content: Any) -> str:
     text = user_text(content)
-    return " ".join(_COMMAND.findall(text)).strip() if text.lstrip().startswith("<command-") else text
+    if not text.lstrip().startswith("<command-"):
+        return text
+    return " ".join(map("".join, _COMMAND.findall(text))).strip()

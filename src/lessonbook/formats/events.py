@@ -23,15 +23,15 @@ class _Thread:
     line: int | None
     conversation: Conversation = field(default_factory=Conversation)
     about: dict[str, Any] = field(default_factory=dict)
-    lost: int | None = None
+    gaps: int = 0
+    """How many damaged lines the file had when its last line was read."""
 
 
 class Events(Reader):
     def __init__(self, log: Log) -> None:
         super().__init__(log)
         self._threads: dict[str | None, _Thread] = {}
-        self._last: _Thread | None = None
-        self._gap: int | None = None
+        self._gaps = 0
         self._run_fields = (*_RUN_FIELDS, *filter(None, [log.fields.id, log.fields.group, log.fields.outcome]))
 
     def accepts(self, record: RawRecord) -> bool:
@@ -47,8 +47,10 @@ class Events(Reader):
 
     def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         key = self._key(record)
-        thread = self._last = self._threads.setdefault(key, _Thread(entry.line))
-        thread.lost, self._gap = thread.lost or self._gap, None
+        thread = self._threads.setdefault(key, _Thread(entry.line, gaps=self._gaps))
+        if thread.gaps < self._gaps:
+            thread.conversation.note_gap()
+            thread.gaps = self._gaps
         about = {name: value for name, value in record.keys.items() if value not in (None, "")}
         if is_message(message := _message(record)):
             thread.conversation.add(message)
@@ -64,18 +66,14 @@ class Events(Reader):
         return ()
 
     def on_damage(self, damage: Damage) -> None:
-        quoted = (damage.text or "").split('"')[1:-1]
-        named = [self._threads[text] for text in quoted if text in self._threads]
-        for thread in named or filter(None, [self._last]):
-            thread.lost = damage.line
-        self._gap = None if named else damage.line
+        self._gaps += 1
 
     def finish(self) -> Iterable[LogItem]:
         chats = Chats(self.log)
         for thread in self._threads.values():
+            if thread.gaps < self._gaps:
+                thread.conversation.note_gap()
             try:
-                if thread.lost:
-                    raise LogError(f"the run that starts here is left out, because line {thread.lost} is damaged")
                 with as_log_errors():
                     found = chats.add_run(thread.conversation, RawRecord(thread.about))
             except LogError as error:

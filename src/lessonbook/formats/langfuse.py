@@ -31,7 +31,6 @@ class Langfuse(TraceReader):
             # A download lists the observations twice, and only those outside the trace have their content.
             observations = _objects(record.first("observations") or trace.first("observations"))
             yield Span(
-                whole=bool(observations),
                 trace=own,
                 id=own,
                 kind="agent",

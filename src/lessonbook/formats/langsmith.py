@@ -43,7 +43,6 @@ class LangSmith(TraceReader):
             input=decode_json(run.first("inputs")),
             output=outputs,
             error=as_text(error) if error or run.keys.get("status") == "error" else None,
-            whole=not parent and bool(run.first("child_runs")),
             call_id=as_text(dig(outputs, "call_id")) or None,
             tokens=tokens_in(usage) or (0 if kind == "tool" else Conversation(reply_in(outputs)).tokens),
             group=run.name(self.log.fields.group) if self.log.fields.group else run.name(*_GROUPS),

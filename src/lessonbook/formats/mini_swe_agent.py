@@ -9,6 +9,7 @@ from lessonbook.formats.core.messages import Conversation, text_of
 from lessonbook.formats.core.shell import exit_outcome
 from lessonbook.formats.core.templates import filled_in
 from lessonbook.formats.core.usage import message_usage
+from lessonbook.text.signatures import REPLY
 
 _ACTION = re.compile(
     r"```(?:bash|mswea_bash_command)[^\S\n]*\n(.*?)\n```|<(mswea_bash_command|bash_code)>(.*?)</\2>", re.DOTALL
@@ -78,7 +79,7 @@ def _add_exchange(conversation: Conversation, reply: dict[str, Any], answer: dic
     outcome = _observed(said)
     if answer and not outcome and (_is_rejection(answer) or len(commands) > 1):
         text = text or text_of(dig(answer, "extra", "model_response"))
-        conversation.call({"name": "reply", "arguments": {"text": text}})["error"] = said.strip()
+        conversation.call({"name": REPLY, "arguments": {"text": text}})["error"] = said.strip()
     elif outcome or (len(commands) == 1 and dig(answer, "extra", "interrupt_type") is None):
         conversation.say("assistant", _ACTION.sub("", text).strip())
         step = conversation.call({"name": "bash", "arguments": {"command": commands[0] if commands else text}})

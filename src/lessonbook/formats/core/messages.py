@@ -1,6 +1,7 @@
 """Turns chat messages into a run: OpenAI chat and Responses, Anthropic, LangChain and OpenTelemetry GenAI."""
 
 from collections.abc import Iterable, Mapping
+from itertools import accumulate, compress
 from typing import Any
 
 from lessonbook.errors import LogError
@@ -97,6 +98,7 @@ class Conversation:
         self.unread_fields: set[str] = set()
         """The fields of steps in which neither arguments nor a result nor an error was found."""
         self._waiting: dict[str | None, list[dict[str, Any]]] = {}
+        self._has_gap = False
         for message in messages:
             self.add(message)
 
@@ -168,9 +170,15 @@ class Conversation:
             facts = {"model": usage.model} if at else usage._asdict()
             step.update({name: value for name, value in facts.items() if value})
 
+    def note_gap(self) -> None:
+        """Notes that a part of the log is lost here, so that a later result is not paired by its order alone."""
+        self._has_gap = True
+        self._waiting.pop(None, None)
+
     def locate(self, **place: object) -> None:
-        """Notes the `repository` or `cwd` that the run began in."""
-        self.context = {name: value for name, value in place.items() if value and isinstance(value, str)} | self.context
+        """Notes the `repository` or `cwd` that the run began in, and whether another agent `delegated` it."""
+        known = {name: value for name, value in place.items() if value is True or (value and isinstance(value, str))}
+        self.context = known | self.context
 
     def step(self, step: Mapping[str, Any]) -> None:
         """Adds a call that has its result beside it."""
@@ -180,6 +188,8 @@ class Conversation:
             self.unread_fields |= content_fields(step)
 
     def run(self, **known: Any) -> Experience:
+        if self._has_gap:
+            self._drop_unanswered()
         found = {
             "input": self.task,
             "output": self.output,
@@ -193,6 +203,13 @@ class Conversation:
             "origin": "imported",
         }
         return Experience.model_validate(found | {key: value for key, value in known.items() if value is not None})
+
+    def _drop_unanswered(self) -> None:
+        """A call whose result may have been lost would count as one that worked."""
+        kept = [step.get("result") is not None or step.get("error") is not None for step in self.steps]
+        before = [0, *accumulate(kept)]
+        self.turns = [turn | {"after": before[turn["after"]]} for turn in self.turns]
+        self.steps, self.call_ids = list(compress(self.steps, kept)), list(compress(self.call_ids, kept))
 
     def _message(self, role: str, message: Mapping[str, Any]) -> None:
         content = message.get("content") or first(message, dialects.TEXT_KEYS) or message.get("refusal")

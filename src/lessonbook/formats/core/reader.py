@@ -43,7 +43,7 @@ class Reader:
         raise NotImplementedError
 
     def on_damage(self, damage: Damage) -> None:
-        """Called when a record cannot be parsed, so that the reader emits no run with a part missing."""
+        """Called when a record cannot be parsed, so that the reader draws no wrong conclusion from the gap."""
 
     def on_malformed(self, damage: Damage) -> None:
         """Called when a record that this reader accepted turns out to be malformed."""
@@ -65,4 +65,4 @@ class TraceReader(Reader):
         return ()
 
     def on_damage(self, damage: Damage) -> None:
-        self.log.traces.on_damage(damage, self.log.name)
+        self.log.traces.on_damage(self.log.name)

@@ -31,8 +31,6 @@ class Span:
     tokens: int = 0
     group: str | None = None
     user: str | None = None
-    whole: bool = False
-    """Whether the record that held it also held the rest of its trace."""
     children: list[Span] = field(default_factory=list)
 
     def below(self, *, into_tools: bool = False) -> Iterator[Span]:
@@ -154,6 +152,7 @@ class _Timeline:
                 conversation.output = as_text(event["arguments"])  # pydantic-ai gives a structured answer as a call.
             else:
                 conversation.steps.append({name: event.get(name) for name in ("tool", "arguments", "result", "error")})
+                conversation.call_ids.append(event.get("id"))
         conversation.task = task
         return conversation
 

@@ -1,14 +1,12 @@
 """Collects spans and scores, which come in any order and from several files, and turns each trace into runs."""
 
 import pickle
-import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from lessonbook.errors import LogError
-from lessonbook.formats.core.documents import Damage
 from lessonbook.formats.core.fields import as_log_errors, number
 from lessonbook.formats.core.scores import Score, combine_scores
 from lessonbook.formats.core.series import SnapshotSeries
@@ -16,7 +14,6 @@ from lessonbook.formats.core.spans import Span, rebuild_conversation, separate_a
 from lessonbook.records import Experience, Outcome, Skipped
 
 _MAX_UNPACKED_SPANS = 2000
-_TRACE_ID = re.compile(r'"trace_?id":\s*"([^"]+)"', re.IGNORECASE)
 
 
 class Traces:
@@ -32,43 +29,22 @@ class Traces:
         self._packed: dict[str, list[bytes]] = defaultdict(list)
         self._scores: dict[str, list[Score]] = defaultdict(list)
         self._highest: dict[str, float] = defaultdict(float)
-        self._lost: dict[str, int] = {}
-        self._last: dict[str, str] = {}
-        self._gap: dict[str, int] = {}
-        self._damaged_files: dict[str, int] = {}
-        self._rootless: set[str] = set()
+        self._damaged_files: set[str] = set()
 
     def add(self, part: Span | Score, file: str, line: int | None) -> None:
         self.files.add(file)
-        if part.trace not in self._sources:
-            self._rootless.add(part.trace)
         self._sources[part.trace].setdefault(file, line)
         if isinstance(part, Score):
             self._scores[part.trace].append(part)
             self._highest[part.name] = max(self._highest[part.name], number(part.value) or 0)
             return
-        if file in self._gap:
-            self._lost[part.trace] = self._gap.pop(file)
-        self._last[file] = part.trace
-        if part.parent in (None, part.trace):
-            self._rootless.discard(part.trace)
         self._unpacked[part.trace].append(part)
         self._count += 1
         if self._count % _MAX_UNPACKED_SPANS == 0:
             self._pack()
 
-    def on_damage(self, damage: Damage, file: str) -> None:
-        """Marks the traces that a damaged line may belong to, so that they are skipped.
-
-        These are the traces that it names, or else those before and after it, and all whose root is still missing.
-        """
-        self._damaged_files[file] = damage.line
-        named = _TRACE_ID.findall(damage.text or "")
-        self._lost |= dict.fromkeys(named or filter(None, [self._last.get(file)]), damage.line)
-        self._lost |= {trace: damage.line for trace in self._rootless if file in self._sources[trace]}
-        self._rootless.clear()
-        if not named:
-            self._gap[file] = damage.line
+    def on_damage(self, file: str) -> None:
+        self._damaged_files.add(file)
 
     def finish(self) -> Iterator[Experience | Outcome | Skipped]:
         series = SnapshotSeries()
@@ -100,13 +76,6 @@ class Traces:
         if not any(span.kind for span in spans):
             return []
         top = tree(spans)
-        orphaned = any(span.parent and span.parent != trace for span in top.children)
-        damaged_line = next(
-            (self._damaged_files[file] for file in self._sources[trace] if file in self._damaged_files and orphaned),
-            None,
-        )
-        if (line := self._lost.get(trace) or damaged_line) and not any(span.whole for span in spans):
-            raise LogError(f"a part of it may be in line {line}, which is damaged")
         if sum(1 for _ in top.below(into_tools=True)) < len(spans):
             raise LogError("its spans are each other's parents")
         roots = {None, trace, *(span.id for span in spans if span.parent in (None, trace))}
@@ -129,6 +98,9 @@ class Traces:
     def _run(self, top: Span, id: str, group: str | None, scored_spans: set[str | None]) -> Experience:
         """Builds the run below a span. The scores of the `scored_spans` give its outcome."""
         conversation, details = rebuild_conversation(top)
+        has_content = any(step["arguments"] is not None for step in conversation.steps)
+        if has_content and not self._damaged_files.isdisjoint(self._sources[top.trace]):
+            conversation.note_gap()
         if not conversation.task and not conversation.steps:
             raise LogError("it holds no prompt and no tool call; let the instrumentation record content")
         scored = combine_scores(

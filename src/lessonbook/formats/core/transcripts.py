@@ -7,16 +7,20 @@ from datetime import datetime
 from typing import Any
 
 from lessonbook.formats.core.documents import Damage
-from lessonbook.formats.core.fields import content_hash
+from lessonbook.formats.core.fields import RawRecord, content_hash
 from lessonbook.formats.core.messages import Conversation, text_of
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.times import parse_time, timing
+from lessonbook.formats.core.usage import Usage
 
 _INJECTED = re.compile(
     r"\s*(?:<(?:system-reminder|local-command|task-notification|bash-|ide_|user-prompt-submit-hook|environment_context"
-    r"|user_instructions|turn_aborted|user_shell_command|subagent_notification|skill>|permissions|image\b|/image>)"
-    r"|# AGENTS\.md instructions|Caveat: The messages below|\[Request interrupted)"
+    r"|user_instructions|turn_aborted|user_shell_command|subagent_notification|skill>|permissions|image\b|/image>"
+    r"|session_context|teammate-message|cross-session-message|agent-message)"
+    r"|Another Claude session sent a message|# AGENTS\.md instructions|Caveat: The messages below"
+    r"|\[Request interrupted)"
 )
+_USER_LINE = re.compile(r'"(?:type|role|source)":\s*"user"')
 
 
 @dataclass
@@ -25,11 +29,28 @@ class PendingRun:
 
     id: str
     session: str | None
-    line: int | None
     conversation: Conversation = field(default_factory=Conversation)
     times: list[datetime | None] = field(default_factory=list)
-    lost: int | None = None
-    """The number of a damaged line that may have belonged to it."""
+    reply: tuple[object, int, Usage] = (None, 0, Usage())
+    """The model's last reply: its id, the index of its first step, and what has been counted for it."""
+
+    def charge(self, reply: object, usage: Usage, since: int) -> None:
+        """Counts a reply that may take several lines, each of which states the usage so far."""
+        if reply is not None and reply == self.reply[0]:
+            _, since, counted = self.reply
+            usage = Usage(usage.model or counted.model, usage.tokens or counted.tokens, usage.cost or counted.cost)
+            self.conversation.tokens -= counted.tokens or 0
+            self.conversation.cost -= counted.cost or 0
+        self.conversation.charge(usage, since)
+        self.reply = reply, since, usage
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the last thing in it is an answer to the person."""
+        conversation = self.conversation
+        return any(
+            (turn["role"], turn["after"]) == ("assistant", len(conversation.steps)) for turn in conversation.turns[-1:]
+        )
 
 
 def user_text(content: Any) -> str:
@@ -44,13 +65,17 @@ class TranscriptReader(Reader):
         self._open: dict[object, PendingRun] = {}
         self._closed: list[PendingRun] = []
         self._last: PendingRun | None = None
-        self._damage: int | None = None
+        self._time: datetime | None = None
+        """That of the latest line that had one."""
+        self._is_after_gap = False
 
     def pending_run(self, thread: object, prompt: str, line_id: Any, time: Any, **start: Any) -> PendingRun:
         """Returns the run that a line belongs to. Its id depends only on its first line, so the file may grow."""
         # A damaged last line is still being written, so it counts only once another line follows.
-        if self._damage and self._last:
-            self._last.lost, self._damage = self._damage, None
+        if self._is_after_gap:
+            for pending in self._open.values():
+                pending.conversation.note_gap()
+            self._is_after_gap = False
         current, when = self._open.get(thread), parse_time(time)
         # A command such as /clear gets no answer, and is no part of the next task.
         if current is None or (
@@ -60,9 +85,9 @@ class TranscriptReader(Reader):
             current = self._open[thread] = PendingRun(
                 content_hash([line_id, when and when.timestamp(), prompt]), **start
             )
-            current.lost, self._damage = None if prompt else self._damage, None
         current.conversation.say("user", prompt)
-        current.times.append(when)
+        self._time = when or self._time
+        current.times.append(self._time)
         self._last = current
         return current
 
@@ -72,7 +97,12 @@ class TranscriptReader(Reader):
             current.conversation.say("user", text)
 
     def on_damage(self, damage: Damage) -> None:
-        self._damage = damage.line
+        """The rest of the run is kept. If the line was a prompt, the work that follows is not the last task's."""
+        self._is_after_gap = True
+        if self._last and self._last.has_ended and _USER_LINE.search(damage.text or ""):
+            self._closed.append(self._last)
+            self._open = {thread: pending for thread, pending in self._open.items() if pending is not self._last}
+            self._last = None
 
     def on_malformed(self, damage: Damage) -> None:
         """Ignores the record. These formats change with each release, so valid JSON never spoils its run."""
@@ -81,11 +111,11 @@ class TranscriptReader(Reader):
         while self._closed:
             pending = self._closed.pop(0)
             conversation = pending.conversation
-            if pending.lost:
-                reason = f"the run that starts here is left out, because line {pending.lost} is damaged"
-                yield self.log.skip(pending.line, reason)
-            elif conversation.steps or (conversation.task and conversation.answered):
-                yield conversation.run(id=pending.id, group=pending.session, **timing(pending.times))
+            if conversation.steps or (conversation.task and conversation.answered):
+                run = conversation.run(id=pending.id, group=pending.session, **timing(pending.times))
+                if run.steps or run.task:
+                    self.log.joins.add_run(run.id, RawRecord({"session_id": pending.session}), self.log.name)
+                    yield run
 
     def finish(self) -> Iterable[LogItem]:
         self._closed += self._open.values()
