@@ -75,6 +75,6 @@ def short_wait_for_unknown_runs(monkeypatch):
 def seeded_draws(request, monkeypatch):
     """A run's draws depend on when it started. Here they depend on its id alone, so that a test can be repeated."""
     if not request.node.get_closest_marker("unseeded"):
-        for module in ("run", "server.api.live", "server.api.messages"):
+        for module in ("run", "server.api.messages"):
             if name := sys.modules.get(f"lessonbook.{module}"):
                 monkeypatch.setattr(name, "trial_unit", lambda group, id, started: group or id)

@@ -14,7 +14,7 @@ from lessonbook.backends import Backend, open_backend
 from lessonbook.defaults import DEFAULT_EMBEDDER, DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 from lessonbook.recorder import Recorder
-from lessonbook.recording.serialize import snapshot, storable_id, storable_name, with_detected_errors
+from lessonbook.recording.serialize import conversation_id, snapshot, storable_id, storable_name, with_detected_errors
 from lessonbook.records import (
     Backtest,
     Change,
@@ -68,7 +68,8 @@ class Lessonbook:
         token: The token for a server. Defaults to the environment variable LESSONBOOK_TOKEN.
         redact: Regular expressions for secrets to remove before storing, in addition to the built-in ones.
         llm_url: The base URL of a server with OpenAI's chat API, which serves the model named by `llm`.
-        llm_context: The number of tokens that a prompt to `llm` and its reply must fit in. At least 4,000.
+        llm_context: The number of tokens that a prompt to `llm` and its reply must fit in. At least 4,000. By default
+            the model's own window if that is known, and otherwise 8,000.
         daily_tokens: The cap on `llm` tokens per UTC day, shared by all scopes and processes. None means 500,000.
         judge: Whether `llm` judges the runs that have no reported outcome.
         reflection_interval: How often to reflect on anything new, however little. Seconds or a `timedelta`.
@@ -111,7 +112,7 @@ class Lessonbook:
         token: str | None = None,
         redact: Sequence[str | re.Pattern[str]] = (),
         llm_url: str | None = None,
-        llm_context: int = defaults.LLM_CONTEXT,
+        llm_context: int | None = defaults.LLM_CONTEXT,
         daily_tokens: int | None = None,
         judge: bool = False,
         reflection_interval: timedelta | float = defaults.REFLECTION_INTERVAL,
@@ -166,6 +167,7 @@ class Lessonbook:
         id: str | int | None = None,
         group: str | int | None = None,
         user: str | int | None = None,
+        conversation: str | int | None = None,
         tools: Collection[Any] | None = None,
         context: Mapping[str, Any] | None = None,
         scope: str = DEFAULT_SCOPE,
@@ -176,8 +178,9 @@ class Lessonbook:
             task: What the agent was asked to do. Anything but text is matched to lessons as JSON.
             id: The run's id, for later `feedback`. By default one is generated. If it is taken, the earlier run is kept
                 as "id~…".
-            group: Ties attempts at one task together. Without it, runs with the same task text form a group.
+            group: Ties attempts at one task together. Without it, runs whose user said the same form a group.
             user: The person that the run is for. It never reaches a prompt, and `forget(user=…)` erases their runs.
+            conversation: Makes this one turn of the run with that id, from any process. `task` is the user's message.
             tools: The agent's tools, as names, functions or schemas. Lessons about other tools are left out.
             context: Any other data to store with the run.
 
@@ -189,7 +192,18 @@ class Lessonbook:
             'Refunded.'
         """
         scope = checked_scope(scope)
-        return Run(self.recorder, task, scope=scope, id=id, group=group, user=user, tools=tools, context=context)
+        conversation = conversation_id(conversation, id)
+        return Run(
+            self.recorder,
+            task,
+            scope=scope,
+            id=id,
+            group=group,
+            user=user,
+            conversation=conversation,
+            tools=tools,
+            context=context,
+        )
 
     def feedback(
         self,
@@ -350,6 +364,7 @@ class Lessonbook:
             raise UsageError("Say what to forget: a run's id, user= for a person's runs, or scope= for a whole scope.")
         scope, id = checked_scope(DEFAULT_SCOPE if scope is None else scope), None if id is None else storable_id(id)
         backend = self._flushed_backend()
+        self.recorder.conversations.clear()
         if user is not None:
             self.recorder.outbox.discard_user(scope, user := storable_name(str(user), backend.redactor))
             return backend.forget_user(scope, user)

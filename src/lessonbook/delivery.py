@@ -81,10 +81,8 @@ def for_failure(
     return backend.assign(scope, query)
 
 
-def hint(
-    backend: Backend, scope: str, step: Step, *, unit: str, exposures: Iterable[Exposure] = (), always: bool = False
-) -> str:
-    return for_failure(backend, scope, step, unit=unit, exposures=exposures, always=always).prompt
+def hint(backend: Backend, scope: str, step: Step, *, unit: str) -> str:
+    return for_failure(backend, scope, step, unit=unit).prompt
 
 
 def _short_values(backend: Backend, context: Mapping[str, Any] | None) -> dict[str, str]:

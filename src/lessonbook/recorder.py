@@ -8,10 +8,11 @@ from lessonbook.backends import Backend
 from lessonbook.errors import NotFoundError
 from lessonbook.faults import log
 from lessonbook.forks import on_fork
+from lessonbook.recording.conversations import ConversationOpener
 from lessonbook.recording.outbox import Outbox
 from lessonbook.recording.sender import OutboxSender
 from lessonbook.recording.serialize import redacted, serialize_run, storable_id
-from lessonbook.records import Experience, Exposure, Outcome, new_id
+from lessonbook.records import Experience, Exposure, Outcome, Part, new_id
 
 _EXIT_TIMEOUT_S = 1.0
 
@@ -35,6 +36,7 @@ class Recorder:
                 *(name, count, name),
             )
         self._sender = OutboxSender(backend, self.outbox, backend.faults, is_shared=backend.name != ":memory:")
+        self.conversations = ConversationOpener(backend)
         self._open_runs: weakref.WeakValueDictionary[tuple[str, str], OpenRun] = weakref.WeakValueDictionary()
         # A child's copy of its parent's run is never stored, and feedback given to it would be lost.
         on_fork(self, in_child=lambda recorder: recorder._open_runs.clear())
@@ -44,9 +46,12 @@ class Recorder:
         """Registers a run that has begun, so that feedback can reach it before it is stored."""
         self._open_runs[scope, id] = run
 
-    def store(self, scope: str, run: Experience, exposures: list[Exposure], prompt_tokens: int) -> None:
-        """When this returns, the run is in the book or in the outbox, without its secrets."""
-        self._sender.send_run(scope, serialize_run(run, self.backend.redactor), exposures, prompt_tokens)
+    def store(
+        self, scope: str, run: Experience, exposures: list[Exposure], prompt_tokens: int, part: Part | None = None
+    ) -> bool:
+        """Puts the run, without its secrets, in the book and returns True, or else in the outbox."""
+        serialized = serialize_run(run, self.backend.redactor)._replace(part=part)
+        return self._sender.send_run(scope, serialized, exposures, prompt_tokens)
 
     def feedback(self, scope: str, outcome: Outcome) -> None:
         """Gives an outcome to its run if that is still open, and else to the book or the outbox."""

@@ -10,15 +10,30 @@ from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from lessonbook import delivery
+from lessonbook.briefing import Additions, Audience, Briefing
+from lessonbook.checks.progress import RunProgress
 from lessonbook.errors import UsageError
 from lessonbook.lessons.assignment import Assignment
+from lessonbook.recall.prompt import render, worked_examples
 from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import describe, snapshot, to_step
-from lessonbook.records import Example, Experience, LearningPoint, Outcome, Step, Turn, as_text, new_id, now, trial_unit
+from lessonbook.records import (
+    ConversationState,
+    Example,
+    Experience,
+    LearningPoint,
+    Outcome,
+    Part,
+    PlannedCallInTurn,
+    Step,
+    Turn,
+    as_text,
+    new_id,
+    now,
+    trial_unit,
+)
 from lessonbook.threads import shielded
 from lessonbook.unmade_calls import without_unmade_calls
-from lessonbook.warning import CallChecker
 
 active_run: ContextVar[Run | None] = ContextVar("lessonbook_run", default=None)
 
@@ -36,10 +51,14 @@ class Run:
     marks it as failed, and propagates. Recording and recall never raise: their errors are logged to the "lessonbook"
     logger and counted in `Lessonbook.faults`.
 
+    In a conversation it stands for one turn: its steps, usage and `experience` are that turn's.
+
     Attributes:
         id: The id to pass to `Lessonbook.feedback`.
         task: The task, as it was given.
         instructions: Set it to the agent's system prompt, which helps an LLM to find the cause of a failure.
+        model: Set it to the name of the model.
+        cost: Set it to what the run cost, in US dollars.
         steps: The tool calls recorded so far.
         experience: The record of the run once it has ended, and None until then.
 
@@ -64,6 +83,7 @@ class Run:
         id: str | int | None = None,
         group: str | int | None = None,
         user: str | int | None = None,
+        conversation: str | ConversationState | None = None,
         tools: Collection[str] | None = None,
         context: Mapping[str, Any] | None = None,
         origin: Literal["live", "practice"] = "live",
@@ -72,7 +92,8 @@ class Run:
         self.recorder = recorder
         self.task = task
         self.scope = scope
-        self.id = new_id() if id is None or id == "" else str(id)
+        self.conversation = conversation.id if isinstance(conversation, ConversationState) else conversation
+        self.id = self.conversation or (new_id() if id is None or id == "" else str(id))
         self.group = None if group is None else str(group)
         self.user = None if user is None or user == "" else str(user)
         self.tools = tools
@@ -81,7 +102,10 @@ class Run:
         self.steps: list[Step] = []
         self.experience: Experience | None = None
         self.abandon: Callable[[], None] | None = None
-        """Set by an adapter on a run that has no `with` block. Closing the book calls it to store the partial run."""
+        self.model: str | None = None
+        self.cost: float | None = None
+        self.part = Part(conversation=self.conversation) if self.conversation else None
+        """An adapter replaces it, to say how a later request can find this conversation."""
         self._tokens: int | None = None
         self._origin = origin
         self._lock = threading.Lock()
@@ -89,25 +113,50 @@ class Run:
         self._final_fields: dict[str, Any] = {}
         self._notes: list[str] = []
         self._started_at, self._start_counter = now(), time.perf_counter()
-        self._assignment = assignment
-        self._has_fixed_lessons = assignment is not None
-        self._checker: CallChecker | None = None
+        self._fixed_lessons = assignment
+        self._state = conversation if isinstance(conversation, ConversationState) else None
+        self._briefing: Briefing | None = None
+        self._briefing_lock = threading.RLock()
+        self._unheard: list[Any] = []
+        self._is_opening_stored = False
+        self._given: list[Any] = []
+        self._plain_given: list[object] = []
+        self._progress = RunProgress(None if self.conversation else self._started_at)
         recorder.track(scope, self.id, self)
 
     @property
     def lessons(self) -> list[LearningPoint]:
         """The lessons that this run is shown. Those that a trial withholds are left out."""
-        return self._assign().lessons
+        return self.briefing.lessons
 
     @property
     def prompt(self) -> str:
-        """The lessons as text to append to a prompt, or "". It is the same throughout the run."""
-        return self._assign().prompt
+        """The lessons as text to append to a prompt, or "". It only ever grows at its end, as new topics come up."""
+        return self.briefing.prompt
+
+    @property
+    def new_prompt(self) -> str:
+        """The end of `prompt` that this turn of a conversation has added, or "".
+
+        To keep a provider's cache, append this to the user's message and keep it in your history, in place of
+        appending `prompt` to the system prompt.
+        """
+        return self.briefing.new_prompt
 
     @property
     def examples(self) -> list[Example]:
         """The worked examples of the lessons that this run is shown."""
-        return self._assign().examples
+        return worked_examples(self.lessons)
+
+    @property
+    def briefing(self) -> Briefing:
+        """What the run is told, with the lessons for all that the user has said so far. This may block."""
+        with self._briefing_lock:
+            briefing = self._briefing or self._begin_briefing()
+            while self._unheard:
+                with self.guard("recall lessons"):
+                    briefing.hear(self._unheard.pop(0))
+            return briefing
 
     @property
     def tokens(self) -> int | None:
@@ -122,8 +171,8 @@ class Run:
     def check(self, tool: str, arguments: Any = None) -> str:
         """Checks a tool call before it is made, against the checks of all live lessons.
 
-        A given call is warned of once in a run, so an agent that sends it again gets through. Nothing is requested
-        from the book, and nothing is raised.
+        A given call is warned of once in a run, so an agent that sends it again gets through. Nothing is raised. The
+        book is asked only in a conversation, whose earlier turns it holds, and only if the tool has a check.
 
         Args:
             tool: The tool's name.
@@ -143,10 +192,8 @@ class Run:
             (True, '')
         """
         try:
-            checker = self._checker or self._start_checking()
-            return checker.warning(
-                tool, arguments, [self.task, self.instructions, self.context], self.steps, self._turns
-            )
+            briefing = self._briefing or self.briefing
+            return briefing.warning(tool, arguments, self._firing) if briefing.checks_for(tool) else ""
         except Exception as error:  # noqa: BLE001 - the agent must go on.
             self.recorder.backend.faults.note("check a call", error)
             return ""
@@ -177,18 +224,17 @@ class Run:
 
     def hint(self, step: Step) -> str:
         """Returns the lesson for a step that failed in a known way, or "". It does not record the step."""
-        if step.error is not None and not self._has_fixed_lessons:
+        if step.error is not None:
             with self.guard("recall a hint"):
-                exposures = self._assign().exposures
-                return delivery.for_failure(
-                    self.recorder.backend, self.scope, step, unit=self._unit, exposures=exposures, context=self.context
-                ).prompt
+                return render((self._briefing or self.briefing).hint(step))
         return ""
 
     def say(self, role: Literal["user", "assistant"], text: str) -> None:
-        """Records a message that the user or the assistant sent after the task was given."""
+        """Records a message that was sent after the task. The lessons that fit one of the user's join `prompt`."""
         with self.guard("record a turn"):
-            self._turns.append(Turn(role=role, text=as_text(snapshot(text)), after=len(self.steps)))
+            self._turns.append(turn := Turn(role=role, text=as_text(snapshot(text)), after=len(self.steps)))
+            if role == "user":
+                self._unheard.append(turn.text)
 
     def finish(self, output: Any = None, *, success: bool | None = None, score: float | None = None) -> None:
         """Records the run's answer and, if it is known by now, its outcome.
@@ -223,13 +269,20 @@ class Run:
         with self._lock, self.guard("record a run"):
             if self.experience is None:
                 self.experience = without_unmade_calls(self._as_experience(error))
-                assignment = self._assignment or Assignment()
-                fired = self._checker.exposures if self._checker else {}
-                exposures = list(({one.lesson: one for one in assignment.exposures} | fired).values())
-                self.recorder.store(self.scope, self.experience, exposures, assignment.prompt_tokens)
+                # Storing the opening has stored the task.
+                self._store(self.experience.model_copy(update={"input": None} if self._is_opening_stored else {}))
+
+    def begin(self) -> None:
+        """Recalls the lessons for the task. A new conversation is stored now, so that feedback can reach it."""
+        _ = self.briefing
+        if self._state and not self._state.is_stored and not self._is_opening_stored:
+            with self.guard("record a run"):
+                opening = Experience(id=self.id, timestamp=self._started_at, **self._given_fields())
+                self.recorder.store(self.scope, opening, [], 0, Part(conversation=self.id))
+                self._is_opening_stored = True
 
     def __enter__(self) -> Self:
-        self._assign()
+        self.begin()
         self._context_token = active_run.set(self)
         return self
 
@@ -238,7 +291,7 @@ class Run:
         self.end(error)
 
     async def __aenter__(self) -> Self:
-        await asyncio.to_thread(self._assign)
+        await asyncio.to_thread(self.begin)
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -251,46 +304,71 @@ class Run:
             self._final_fields |= {"success": False} if isinstance(error, Exception) else {}
         return Experience(
             id=self.id,
-            input=snapshot(self.task),
-            group=self.group,
-            user=self.user,
-            context=_as_mapping(snapshot(self.context)),
             instructions=as_text(self.instructions),
             steps=self.steps,
             turns=self._turns,
             notes=self._notes,
             tokens=self.tokens,
+            cost=self.cost,
+            model=self.model,
             timestamp=self._started_at,
             duration=timedelta(seconds=time.perf_counter() - self._start_counter),
-            origin=self._origin,
+            **self._given_fields(),
             **self._final_fields,
         )
+
+    def _given_fields(self) -> dict[str, Any]:
+        given = {"input": snapshot(self.task), "context": _as_mapping(snapshot(self.context))}
+        return given | {"group": self.group, "user": self.user, "origin": self._origin}
+
+    def _store(self, run: Experience) -> None:
+        briefing, part = self._briefing, self.part
+        exposures, tokens = (list(briefing.exposures.values()), briefing.prompt_tokens) if briefing else ([], 0)
+        is_stored = self.recorder.store(self.scope, run, exposures, tokens, part)
+        if briefing and part and self.conversation:
+            waiting = list(zip(reversed(part.waiting), reversed(run.steps), strict=False))[::-1]
+            additions = list(briefing.additions.by_place.values())
+            state = ConversationState(id=self.id, additions=additions, is_stored=True, waiting=waiting)
+            self.recorder.conversations.remember(self.scope, state, part.marks, is_queued=not is_stored)
 
     def _deactivate(self) -> None:
         with suppress(ValueError):  # A generator may be closed from another context.
             active_run.reset(self._context_token)
 
-    def _assign(self) -> Assignment:
-        if self._assignment is None:
-            assignment = None
+    def _begin_briefing(self) -> Briefing:
+        backend = self.recorder.backend
+        if self.conversation and self._state is None:
+            with self.guard("open a conversation"):
+                self._state = self.recorder.conversations.open(self.scope, self.conversation)
+        additions = Additions(backend, self.scope, self.conversation, self._state.additions if self._state else ())
+        unit = trial_unit(self.group, self.id, None if self.conversation else self._started_at)
+        briefing = Briefing(
+            backend, Audience(self.scope, unit, self.tools, self.context), additions, self._fixed_lessons
+        )
+        if self.task is not None or not (self._state and self._state.is_stored):
             with self.guard("recall lessons"):
-                backend = self.recorder.backend
-                assignment = delivery.assign(
-                    backend, self.scope, self.task, unit=self._unit, tools=self.tools, context=self.context
-                )
-            self._assignment = self._assignment or assignment or Assignment()  # Another thread may have been first.
-            self._start_counter = time.perf_counter()
-        return self._assignment
+                briefing.hear(self.task)
+        self._briefing, self._start_counter = briefing, time.perf_counter()
+        return briefing
 
-    def _start_checking(self) -> CallChecker:
-        checks = self._assign().checks
-        with self._lock:
-            self._checker = self._checker or CallChecker(checks, self._started_at)
-            return self._checker
-
-    @property
-    def _unit(self) -> str:
-        return trial_unit(self.group, self.id, self._started_at)
+    def _firing(self, tool: str, arguments: Any, checks: dict[str, str]) -> list[str]:
+        given = [self.task, self.instructions, self.context]
+        if given != self._given:
+            self._given, self._plain_given = given, list(map(snapshot, given))
+        if self.part and self._state and self._state.is_stored:
+            call = PlannedCallInTurn(
+                conversation=self.id,
+                turn=self.part.key,
+                lessons=list(checks),
+                tool=tool,
+                arguments=snapshot(arguments),
+                given=self._plain_given,
+                steps=self.steps,
+                turns=self._turns,
+            )
+            return self.recorder.backend.firing_checks(self.scope, call)
+        self._progress.catch_up(self._plain_given, self.steps, self._turns)
+        return self._progress.firing(tool, snapshot(arguments), checks)
 
     def guard(self, action: str) -> AbstractContextManager[None]:
         """Returns a context manager that logs and counts exceptions under `action`, instead of raising them."""

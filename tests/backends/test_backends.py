@@ -19,7 +19,7 @@ REFUND = LearningPoint(lesson="Load the order before you refund it.", context="R
 
 @pytest.mark.parametrize("kind", [LocalBackend, HttpBackend])
 def test_a_back_end_has_every_method_of_the_protocol(kind):
-    assert {name for name, _ in inspect.getmembers(Backend, inspect.isfunction)} <= set(dir(kind))
+    assert {name for name, _ in inspect.getmembers(Backend, inspect.isfunction) if name[0] != "_"} <= set(dir(kind))
 
 
 def test_a_preview_keeps_to_the_token_budget_and_withholds_nothing(book):

@@ -1,7 +1,7 @@
 """What a book's back end does, whether it opens a database or talks to a server."""
 
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
@@ -10,13 +10,16 @@ from lessonbook.faults import FaultLog
 from lessonbook.lessons.assignment import Assignment, Query
 from lessonbook.lessons.moderation import Decision
 from lessonbook.records import (
+    Addition,
     Backtest,
     Change,
+    ConversationState,
     Experience,
     Exposure,
     ImportResult,
     LearningPoint,
     Outcome,
+    PlannedCallInTurn,
     ReflectionResult,
     ReflectionType,
     RunSummary,
@@ -54,10 +57,23 @@ class Backend(Protocol):
     def assign(self, scope: str, query: Query) -> Assignment:
         """Draws the lessons for a task or a failure. See `delivery`."""
 
+    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
+        """Returns the conversation with this id or, without one, that whose reply has one of the marks.
+
+        A reply is continued once. A second request with the same history gets a new conversation with the same
+        additions, since it may be another person's. Without a match, the conversation is new.
+        """
+
+    def add_to_conversation(self, scope: str, id: str, addition: Addition) -> list[Addition]:
+        """Stores an addition unless its place has one, and returns all that the conversation has."""
+
+    def firing_checks(self, scope: str, call: PlannedCallInTurn) -> list[str]:
+        """Returns the ids of the lessons whose checks object to a call, given the conversation's earlier turns too."""
+
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
-        """Stores a live run, its exposures and the prompt `tokens` that its lessons took. It is idempotent."""
+        """Stores a live run or part, its exposures and the prompt `tokens` that its lessons took. It is idempotent."""
 
     def feedback(self, scope: str, outcome: Outcome, timeout: float) -> None: ...
 

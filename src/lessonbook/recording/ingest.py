@@ -9,9 +9,11 @@ from lessonbook.errors import NotFoundError
 from lessonbook.growth import RunOutline
 from lessonbook.recording.batches import import_in_batches
 from lessonbook.recording.serialize import serialize_run
-from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Skipped
+from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Part, Skipped, as_text
 from lessonbook.store import SerializedRun, Store, StoredRun
+from lessonbook.store.parts import without_waiting
 from lessonbook.store.runs import alias
+from lessonbook.text.asked_secrets import without_asked_secret
 from lessonbook.text.injection import strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.trials import Trials
@@ -26,27 +28,68 @@ class Ingester:
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
-        """Stores a live run, idempotently.
-
-        An earlier, shorter state of the same run is replaced. A different run that has its id is renamed to an alias.
-        """
-        id = serialized.run.id
+        """Stores a live run or a part of a conversation, idempotently."""
         with self._store.write(scope, timeout) as conn:
-            if entry := self._store.runs.fingerprints(scope, [id]).get(id):
-                seq, fingerprint = entry
-                stored = self._store.runs.find(scope, id)
-                if fingerprint == serialized.fingerprint:
-                    # Only a run that was timed has a start of its own, by which a repeat of it can be told.
-                    if not stored or stored.run.duration is None or stored.run.timestamp == serialized.run.timestamp:
-                        return
-                elif stored and _has_grown(stored.run, serialized.run):
-                    self._trials.remove(conn, scope, seq)
-                    run = self._store.runs.replace(conn, scope, seq, serialized)
-                    self._trials.record(conn, scope, seq, run, exposures, tokens)
+            part = serialized.part
+            if part and part.conversation == serialized.run.id:
+                self._record_part(conn, scope, serialized, part, exposures, tokens)
+            else:
+                self._record_whole(conn, scope, serialized, exposures, tokens)
+            if part:
+                self._store.conversations.mark(conn, scope, part)
+
+    def _record_whole(
+        self, conn: sa.Connection, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int
+    ) -> None:
+        """An earlier, shorter state of the same run is replaced. Another run that has its id is renamed to an alias."""
+        id = serialized.run.id
+        if entry := self._store.runs.fingerprints(scope, [id]).get(id):
+            seq, fingerprint = entry
+            stored = self._store.runs.find(scope, id)
+            if fingerprint == serialized.fingerprint:
+                # Only a run that was timed has a start of its own, by which a repeat of it can be told.
+                if not stored or stored.run.duration is None or stored.run.timestamp == serialized.run.timestamp:
                     return
-                self._store.runs.rename_to_alias(conn, seq, id, fingerprint)
-            [seq] = self._store.runs.add(conn, scope, [serialized])
-            self._trials.record(conn, scope, seq, serialized.run, exposures, tokens)
+            elif stored and _has_grown(stored.run, serialized.run):
+                self._trials.remove(conn, scope, seq)
+                run = self._store.runs.replace(conn, scope, seq, serialized)
+                self._trials.record(conn, scope, seq, run, exposures, tokens)
+                return
+            self._store.runs.rename_to_alias(conn, seq, id, fingerprint)
+        [seq] = self._store.runs.add(conn, scope, [serialized])
+        self._trials.record(conn, scope, seq, serialized.run, exposures, tokens)
+
+    def _record_part(
+        self,
+        conn: sa.Connection,
+        scope: str,
+        serialized: SerializedRun,
+        part: Part,
+        exposures: list[Exposure],
+        tokens: int,
+    ) -> None:
+        """A reported outcome becomes feedback, since it holds for the conversation, whichever turn brought it."""
+        run, parts = serialized.run, self._store.parts
+        if (head := parts.head(scope, run.id)) and parts.has(head, part.key):
+            return
+        outcome = Outcome(id=run.id, success=None if run.error else run.success, score=run.score)
+        clean: dict[str, object] = {"success": run.success if run.error else None, "score": None, "notes": []}
+        if head and isinstance(run.input, str):
+            clean["input"] = without_asked_secret(as_text(parts.latest(head).output), run.input)
+        if any(getattr(run, name) != value for name, value in clean.items()):
+            serialized = serialize_run(run.model_copy(update=clean), self._redactor)
+        if head:
+            seq, counted = head.seq, self._store.runs.append(conn, scope, head, serialized, part)
+        else:
+            if trimmed := self._store.runs.fingerprints(scope, [run.id]).get(run.id):
+                self._store.runs.rename_to_alias(conn, trimmed[0], run.id, trimmed[1])
+            [seq], counted = self._store.runs.add(conn, scope, [serialized]), serialized.run
+            parts.add_first(conn, seq, part, counted.instructions)
+        self._trials.extend(conn, scope, seq, without_waiting(counted, len(part.waiting)), exposures, tokens)
+        if outcome.success is not None or outcome.score is not None:
+            self.apply_outcome(scope, outcome)
+        for note in run.notes:
+            self.apply_outcome(scope, Outcome(id=run.id, note=note))
 
     def apply_outcome(self, scope: str, outcome: Outcome, *, logged: bool = False) -> bool:
         """Applies an outcome to its run, and returns whether it changed anything. `logged` marks an imported one."""

@@ -18,7 +18,7 @@ from lessonbook.environment import state_folder
 from lessonbook.errors import StoreError
 from lessonbook.files import atomic_write
 from lessonbook.forks import on_fork
-from lessonbook.records import Exposure, Moment, Outcome, Record, digest, new_id
+from lessonbook.records import Exposure, Moment, Outcome, Part, Record, digest, new_id
 
 MAX_MEMORY_BYTES = 64_000_000
 """The cap on the items that wait in memory because the disk cannot be written."""
@@ -43,6 +43,7 @@ class RunItem(OutboxItem):
     body: str
     exposures: list[Exposure]
     prompt_tokens: int
+    part: Part | None = None
 
 
 class OutcomeItem(OutboxItem):

@@ -66,8 +66,8 @@ class OutboxSender:
         if outbox.waiting():
             self._start_retry_thread()
 
-    def send_run(self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int) -> None:
-        """Stores a run, or queues it. When this returns it is on disk, unless the outbox is unwritable too."""
+    def send_run(self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int) -> bool:
+        """Stores a run and returns True, or queues it. It is then on disk, unless the outbox is unwritable too."""
         run = serialized.run
         # Of two runs with one id the one stored last keeps it, so a run must not overtake a queued one.
         if not self._in_outage and (scope, run.id) not in self._queued:
@@ -79,13 +79,20 @@ class OutboxSender:
             else:
                 for path in self.outbox.paths_for(scope, run.id) if self._retry_at else ():
                     self._retry_at.pop(path, None)  # An outcome that came before its run need wait no longer.
-                return
+                return True
         body = serialized.body.decode()
         self._put(
             RunItem(
-                scope=scope, id=run.id, timestamp=run.timestamp, body=body, exposures=exposures, prompt_tokens=tokens
+                scope=scope,
+                id=run.id,
+                timestamp=run.timestamp,
+                body=body,
+                exposures=exposures,
+                prompt_tokens=tokens,
+                part=serialized.part,
             )
         )
+        return False
 
     def send_outcome(self, scope: str, outcome: Outcome) -> None:
         """Stores an outcome, or queues it. Raises if the back end is available but rejects it."""
@@ -233,7 +240,10 @@ class OutboxSender:
             else:
                 body = item.body.encode()
                 serialized = SerializedRun(
-                    Experience(id=item.id, timestamp=item.timestamp, **orjson.loads(body)), body, digest(body)
+                    Experience(id=item.id, timestamp=item.timestamp, **orjson.loads(body)),
+                    body,
+                    digest(body),
+                    item.part,
                 )
                 self._backend.record(item.scope, serialized, item.exposures, item.prompt_tokens, timeout)
         except LessonbookError as error:

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
+from lessonbook.errors import UsageError
 from lessonbook.records import Experience, Step, as_text, digest
 from lessonbook.store import SerializedRun
 from lessonbook.text.asked_secrets import without_asked_secret
@@ -162,6 +163,15 @@ def _to_jsonable(value: Any, parents: frozenset[int]) -> Any:
 
 def storable_id(id: object) -> str:
     return _valid_unicode(str(id)).replace("\0", "?")
+
+
+def conversation_id(conversation: object, run_id: object = None) -> str | None:
+    """Returns a conversation's id as it is stored. Its run has the same one."""
+    if conversation is None or conversation == "":
+        return None
+    if run_id not in (None, "") and str(run_id) != str(conversation):
+        raise UsageError("A conversation's id is also the id of its run. Give conversation or id, not both.")
+    return storable_id(conversation)
 
 
 def _valid_unicode(text: str) -> str:

@@ -12,6 +12,7 @@ from lessonbook.records.base import (
     now,
     usage_error,
 )
+from lessonbook.records.conversations import Addition, ConversationState, Marks, Part, PlannedCallInTurn, joined
 from lessonbook.records.lessons import LIVE, Backtest, Change, Example, LearningPoint, Status
 from lessonbook.records.reflections import (
     Evaluation,
@@ -28,8 +29,10 @@ from lessonbook.records.trials import Exposure
 __all__ = [
     "LIVE",
     "MIN_GROUPS",
+    "Addition",
     "Backtest",
     "Change",
+    "ConversationState",
     "Evaluation",
     "Example",
     "Experience",
@@ -38,9 +41,12 @@ __all__ = [
     "Improvement",
     "Insight",
     "LearningPoint",
+    "Marks",
     "Moment",
     "Outcome",
+    "Part",
     "PerformanceMetrics",
+    "PlannedCallInTurn",
     "Record",
     "ReflectionResult",
     "ReflectionType",
@@ -54,6 +60,7 @@ __all__ = [
     "as_text",
     "describe_invalid_fields",
     "digest",
+    "joined",
     "new_id",
     "now",
     "trial_unit",

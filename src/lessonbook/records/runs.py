@@ -127,9 +127,12 @@ class Experience(Record):
         return self.group or _SEQUEL_PREFIX + self.group_key
 
 
-def trial_unit(group: str | None, id: str, started: datetime) -> str:
-    """What a trial draws for. Attempts in one group get the same lessons. Runs that only share an id do not."""
-    return group or f"{id} {started.timestamp()}"
+def trial_unit(group: str | None, id: str, started: datetime | None) -> str:
+    """What a trial draws for. Attempts in one group get the same lessons. Runs that only share an id do not.
+
+    A conversation, whose turns start at different times, passes None for `started`.
+    """
+    return group or (f"{id} {started.timestamp()}" if started else f"conversation {id}")
 
 
 class Outcome(Record):

@@ -1,9 +1,11 @@
 """One SQLAlchemy Core store for SQLite and PostgreSQL."""
 
+from lessonbook.store.conversations import ConversationStore
 from lessonbook.store.database import Database
 from lessonbook.store.digests import DigestStore
 from lessonbook.store.lessons import LessonStore
 from lessonbook.store.migrations import migrate
+from lessonbook.store.parts import PartStore
 from lessonbook.store.reflections import ReflectionStore
 from lessonbook.store.runs import RunStore, SerializedRun, StoredRun
 from lessonbook.store.scopes import ScopeStore
@@ -23,7 +25,9 @@ class Store(Database):
             self.close()
             raise
         self.scopes = ScopeStore(self)
-        self.runs = RunStore(self, self.scopes)
+        self.parts = PartStore(self)
+        self.conversations = ConversationStore(self)
+        self.runs = RunStore(self, self.scopes, self.parts)
         self.digests = DigestStore(self)
         self.lessons = LessonStore(self, self.scopes)
         self.vectors = VectorStore(self)

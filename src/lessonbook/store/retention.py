@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lessonbook.store.database import Database
-from lessonbook.store.schema import backlog_entries, bodies, runs
+from lessonbook.store.schema import backlog_entries, bodies, parts, runs
 
 _PAGE_SIZE = 5000
 
@@ -21,7 +21,9 @@ class RunSize(NamedTuple):
 
 def untrimmed_runs(database: Database, scope: str) -> Iterator[RunSize]:
     """Yields the runs that still have their content, the last stored first."""
-    query = sa.select(runs.c.seq, runs.c.id, runs.c.change, runs.c.timestamp, sa.func.length(bodies.c.body))
+    later = sa.select(sa.func.coalesce(sa.func.sum(sa.func.length(parts.c.body)), 0)).where(parts.c.seq == runs.c.seq)
+    size = sa.func.length(bodies.c.body) + later.scalar_subquery()
+    query = sa.select(runs.c.seq, runs.c.id, runs.c.change, runs.c.timestamp, size)
     page_query = query = query.join_from(runs, bodies).where(runs.c.scope == scope).order_by(runs.c.seq.desc())
     while True:
         with database.read() as conn:
@@ -33,6 +35,6 @@ def untrimmed_runs(database: Database, scope: str) -> Iterator[RunSize]:
 
 
 def drop_bodies(conn: sa.Connection, numbers: Sequence[int]) -> None:
-    conn.execute(bodies.delete().where(bodies.c.seq.in_(numbers)))
-    conn.execute(backlog_entries.delete().where(backlog_entries.c.seq.in_(numbers)))
+    for table in (bodies, parts, backlog_entries):
+        conn.execute(table.delete().where(table.c.seq.in_(numbers)))
     conn.execute(runs.update().where(runs.c.seq.in_(numbers)).values(task="", feedback=None))

@@ -9,8 +9,9 @@ import orjson
 import sqlalchemy as sa
 
 from lessonbook.errors import NotFoundError, RefusedError
-from lessonbook.records import Experience, Outcome, RunSummary, digest
+from lessonbook.records import Experience, Outcome, Part, RunSummary, digest, joined
 from lessonbook.store.database import Database, per_run
+from lessonbook.store.parts import Head, PartStore
 from lessonbook.store.schema import bodies, runs
 from lessonbook.store.scopes import ScopeStore
 from lessonbook.store.sqlite import Query, Row
@@ -21,7 +22,7 @@ _LOGGED = "logged"
 _NOTED = "noted"
 """The key in `feedback` that marks a body with notes, so that they are found without reading every body."""
 _WITH_BODY = sa.select(
-    runs.c.seq, runs.c.change, runs.c.id, runs.c.timestamp, runs.c.feedback, bodies.c.body
+    runs.c.seq, runs.c.change, runs.c.id, runs.c.timestamp, runs.c.feedback, runs.c.parts, bodies.c.body
 ).join_from(runs, bodies)
 _IN_SCOPE = runs.c.scope == sa.bindparam("scope")
 _FINGERPRINTS = per_run(sa.select(runs.c.id, runs.c.seq, runs.c.fingerprint).where(_IN_SCOPE))
@@ -46,6 +47,7 @@ class SerializedRun(NamedTuple):
     run: Experience
     body: bytes
     fingerprint: str
+    part: Part | None = None
 
 
 class StoredRun(NamedTuple):
@@ -57,8 +59,9 @@ class StoredRun(NamedTuple):
 
 
 class RunStore:
-    def __init__(self, database: Database, scopes: ScopeStore) -> None:
+    def __init__(self, database: Database, scopes: ScopeStore, parts: PartStore) -> None:
         self._db = database
+        self._parts = parts
         self._scopes = scopes
 
     def add(self, conn: sa.Connection, scope: str, batch: Sequence[SerializedRun]) -> list[int]:
@@ -79,6 +82,26 @@ class RunStore:
         run = serialized.run.model_copy(update=_overrides(feedback := self._feedback(seq)))
         self._update(conn, seq, **_to_row(scope, serialized._replace(run=run), change, feedback))
         conn.execute(bodies.update().where(bodies.c.seq == seq).values(body=serialized.body))
+        self._parts.delete(conn, [seq])
+        return run
+
+    def append(self, conn: sa.Connection, scope: str, head: Head, serialized: SerializedRun, part: Part) -> Experience:
+        """Adds a part to a conversation's run. Returns the part, with the run's time and its present outcome."""
+        _, change = self._scopes.advance(conn, scope, change=1)
+        fields = _overrides(self._feedback(head.seq)) | {"timestamp": datetime.fromtimestamp(head.timestamp, UTC)}
+        run = serialized.run.model_copy(update=fields)
+        self._parts.add_next(conn, head, part, serialized.body)
+        self._update(
+            conn,
+            head.seq,
+            change=change,
+            parts=(head.parts or 0) + 1,
+            task=head.task if head.steps else _listed(f"{head.task}\n{run.request}".strip()),
+            steps=head.steps - len(head.waiting) + len(run.steps),
+            errors=head.errors + sum(step.error is not None for step in run.steps),
+            success=run.success,
+            user_key=head.user_key or (run.user and digest(run.user)),
+        )
         return run
 
     def revise(self, conn: sa.Connection, scope: str, stored: StoredRun, outcome: Outcome) -> Experience | None:
@@ -139,7 +162,7 @@ class RunStore:
         return {seq for (seq,) in self._db.among(_NUMBERS, runs.c.seq, numbers)}
 
     def find(self, scope: str, id: str) -> StoredRun | None:
-        return next(map(_to_stored_run, self._db.rows(_BY_ID, scope=scope, id=id)), None)
+        return next(self._whole(self._db.rows(_BY_ID, scope=scope, id=id)), None)
 
     def get(self, scope: str, id: str) -> StoredRun:
         if stored := self.find(scope, id):
@@ -153,13 +176,13 @@ class RunStore:
         ordered = sorted(numbers)
         for start in range(0, len(ordered), PAGE_SIZE):
             page = self._db.among(_BY_NUMBER, runs.c.seq, ordered[start : start + PAGE_SIZE], scope=scope)
-            yield from map(_to_stored_run, page)
+            yield from self._whole(page)
 
     def changed_since(self, scope: str, change: int) -> Iterator[StoredRun]:
         """Yields the runs that were stored, or got an outcome or a note, after this change, in that order."""
         query = _WITH_BODY.where(runs.c.scope == scope).order_by(runs.c.change).limit(PAGE_SIZE)
         while page := self._rows(query.where(runs.c.change > change)):
-            yield from map(_to_stored_run, page)  # One at a time, which stays in the processor's cache.
+            yield from self._whole(page)
             _, change, *_ = page[-1]
 
     def after(self, scope: str, seq: int = 0, limit: int = PAGE_SIZE) -> list[StoredRun]:
@@ -198,18 +221,24 @@ class RunStore:
         self._db.run(conn, _UPDATE, {"number": seq, **values})
 
     def _load(self, query: Query) -> list[StoredRun]:
-        return list(map(_to_stored_run, self._rows(query)))
+        return list(self._whole(self._rows(query)))
+
+    def _whole(self, rows: Sequence[Row]) -> Iterator[StoredRun]:
+        """Makes one run at a time, which stays in the processor's cache."""
+        later = self._parts.later([seq for seq, *_, parts, _ in rows if parts])
+        return (_to_stored_run(row, later.get(row[0], ())) for row in rows)
 
     def _rows(self, query: Query) -> Sequence[Row]:
         with self._db.read() as conn:
             return conn.execute(query).all()
 
 
-def _to_stored_run(row: Row) -> StoredRun:
-    seq, change, id, timestamp, feedback, body = row
+def _to_stored_run(row: Row, later: Sequence[tuple[Experience, int]]) -> StoredRun:
+    seq, change, id, timestamp, feedback, _, body = row
     try:
-        fields = orjson.loads(body) | _overrides(orjson.loads(feedback or b"{}"))
-        return StoredRun(seq, change, Experience(id=id, timestamp=datetime.fromtimestamp(timestamp, UTC), **fields))
+        overrides = _overrides(orjson.loads(feedback or b"{}"))
+        run = Experience(id=id, timestamp=datetime.fromtimestamp(timestamp, UTC), **orjson.loads(body) | overrides)
+        return StoredRun(seq, change, joined(run, later).model_copy(update=overrides) if later else run)
     except ValueError, TypeError:
         raise RefusedError(f"The stored run {id!r} is damaged. Restore a backup, or forget that run.") from None
 
@@ -236,7 +265,8 @@ def _to_row(scope: str, serialized: SerializedRun, change: int, feedback: dict[s
         "id": run.id,
         "change": change,
         "fingerprint": serialized.fingerprint,
-        "task": run.task[:200].replace("\0", " "),
+        "task": _listed(run.request),
+        "parts": 0,
         "timestamp": run.timestamp.timestamp(),
         "user_key": digest(run.user) if run.user else None,
         "steps": len(run.steps),
@@ -245,6 +275,10 @@ def _to_row(scope: str, serialized: SerializedRun, change: int, feedback: dict[s
         "judged": run.judged,
         "feedback": orjson.dumps(feedback) if feedback else None,
     }
+
+
+def _listed(task: str) -> str:
+    return task[:200].replace("\0", " ")
 
 
 def _changed_fields(run: Experience, outcome: Outcome) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import wait
 from pathlib import Path
 from typing import Any, Concatenate, get_type_hints
@@ -23,10 +23,13 @@ from lessonbook.faults import FaultLog
 from lessonbook.lessons.assignment import Assignment, Query
 from lessonbook.recording.serialize import plain_json, redacted, serialize_run
 from lessonbook.records import (
+    Addition,
+    ConversationState,
     Experience,
     Exposure,
     ImportResult,
     Outcome,
+    PlannedCallInTurn,
     ReflectionResult,
     ReflectionType,
     Skipped,
@@ -87,10 +90,21 @@ class HttpBackend:
         fields = dict(query) | {"always": query.always or self.settings.holdout == 0}
         return Assignment(**self._post("briefings", scope, fields, AGENT_TIMEOUT_S))
 
+    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
+        return ConversationState(**self._post("conversation/open", scope, {"id": id, "marks": marks}, AGENT_TIMEOUT_S))
+
+    def add_to_conversation(self, scope: str, id: str, addition: Addition) -> list[Addition]:
+        found = self._post("conversation/additions", scope, to_json({"id": id, "addition": addition}), AGENT_TIMEOUT_S)
+        return [Addition(**fields) for fields in found]
+
+    def firing_checks(self, scope: str, call: PlannedCallInTurn) -> list[str]:
+        return list(self._post("conversation/checks", scope, redacted(call, self.redactor), AGENT_TIMEOUT_S))
+
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
-        body = b'{"run":%b,"exposures":%b,"prompt_tokens":%d}' % (run_json(serialized), to_json(exposures), tokens)
+        rest = to_json({"exposures": exposures, "prompt_tokens": tokens, "part": serialized.part})
+        body = b'{"run":%b,%b' % (run_json(serialized), rest[1:])
         self._post(
             "runs",
             scope,

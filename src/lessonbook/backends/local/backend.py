@@ -1,11 +1,12 @@
 """The back end for a SQLite file or a PostgreSQL database. It wires the parts of a book together."""
 
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from lessonbook.backends.local.conversations import Conversations
 from lessonbook.checks import compile_check
 from lessonbook.checks.backtest import backtest
 from lessonbook.errors import LessonbookError, UsageError
@@ -20,13 +21,16 @@ from lessonbook.recording.ingest import Ingester
 from lessonbook.recording.serialize import redacted, serialize_run, storable_name
 from lessonbook.records import (
     LIVE,
+    Addition,
     Backtest,
     Change,
+    ConversationState,
     Experience,
     Exposure,
     ImportResult,
     LearningPoint,
     Outcome,
+    PlannedCallInTurn,
     ReflectionResult,
     ReflectionType,
     RunSummary,
@@ -69,6 +73,7 @@ class LocalBackend:
             self.store, self.retriever, review=settings.review, threshold=settings.learning_threshold
         )
         self._assigner = Assigner(self.retriever, self.trials, settings)
+        self._conversations = Conversations(self.store)
         self.ingester = Ingester(self.store, self.trials, self.redactor)
         self._background: BackgroundReflector | None = None
         if settings.background:
@@ -93,6 +98,15 @@ class LocalBackend:
 
     def assign(self, scope: str, query: Query) -> Assignment:
         return self._assigner.assign(scope, query)
+
+    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
+        return self._conversations.open(scope, id, marks)
+
+    def add_to_conversation(self, scope: str, id: str, addition: Addition) -> list[Addition]:
+        return self._conversations.add(scope, id, addition)
+
+    def firing_checks(self, scope: str, call: PlannedCallInTurn) -> list[str]:
+        return self._conversations.firing(scope, call)
 
     def record(
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float

@@ -46,6 +46,8 @@ def forget_user(store: Store, trials: Trials, scope: str, user: str) -> int:
 def _forget(store: Store, trials: Trials, conn: sa.Connection, scope: str, ids: dict[int, str]) -> None:
     conclusions.erase(store, conn, scope)
     store.scopes.renew_forget_marker(conn, scope)
+    store.conversations.erase(conn, scope, list(ids.values()))
+    before = {point.id: point for point in store.lessons.all(scope)}
     runs, supported = [], set()
     for seq, name in ids.items():
         lessons, run = store.lessons.supported_by(seq), _run(store, scope, name)
@@ -57,8 +59,12 @@ def _forget(store: Store, trials: Trials, conn: sa.Connection, scope: str, ids: 
         store.runs.delete(conn, seq)
         store.reflections.erase_citing(conn, scope, name)
         for lesson in lessons:
-            _remove_evidence(store, conn, scope, store.lessons.get(scope, lesson), name, run.task if run else "")
+            _remove_evidence(store, conn, scope, store.lessons.get(scope, lesson), name, run.request if run else "")
     _remove_words(store, conn, scope, runs, supported)
+    # Other conversations keep what they were sent. A copy of what has just been erased from a lesson must go.
+    after = {point.id: (point.lesson, point.worked) for point in store.lessons.all(scope)}
+    if changed := {id for id, point in before.items() if after.get(id) != (point.lesson, point.worked)}:
+        store.conversations.erase_additions(conn, scope, lambda one: any(p.id in changed for p in one.lessons))
 
 
 def _remove_words(store: Store, conn: sa.Connection, scope: str, runs: list[Experience], supported: set[str]) -> None:
@@ -127,7 +133,7 @@ def _remove_evidence(store: Store, conn: sa.Connection, scope: str, point: Learn
     examples = [example for example in point.examples if not _comes_from(task, example)]
     if not task and point.origin != "person":
         # The forgotten task is unknown, so keep only the examples that another cited run accounts for.
-        others = {run.task for cited in point.evidence if (run := _run(store, scope, cited))}
+        others = {run.request for cited in point.evidence if (run := _run(store, scope, cited))}
         examples = [example for example in examples if any(_comes_from(other, example) for other in others)]
     fields = {
         "examples": examples,

@@ -8,7 +8,7 @@ from itertools import islice
 from lessonbook.reflection.counting.stored_counts import update_counts
 from lessonbook.settings import Retention
 from lessonbook.store import Store
-from lessonbook.store.retention import drop_bodies, untrimmed_runs
+from lessonbook.store.retention import RunSize, drop_bodies, untrimmed_runs
 
 BATCH_RUNS = 500
 
@@ -18,14 +18,18 @@ def trim(store: Store, scope: str, retention: Retention) -> int:
     to_trim, count = _runs_to_trim(store, scope, retention), 0
     while batch := list(islice(to_trim, BATCH_RUNS)):
         with store.write(scope) as conn:
-            drop_bodies(conn, batch)
+            drop_bodies(conn, [run.seq for run in batch])
+            store.conversations.erase(conn, scope, [run.id for run in batch])
         count += len(batch)
+    if retention.older_than is not None:
+        with store.write(scope) as conn:
+            store.conversations.erase_without_run(conn, scope, time.time() - retention.older_than.total_seconds())
     store.scrub()
     return count
 
 
-def _runs_to_trim(store: Store, scope: str, retention: Retention) -> Iterator[int]:
-    """Yields the numbers of the runs beyond the retention limits that have been counted and that no lesson cites."""
+def _runs_to_trim(store: Store, scope: str, retention: Retention) -> Iterator[RunSize]:
+    """Yields the runs beyond the retention limits that have been counted and that no lesson cites."""
     counts, _ = update_counts(store, scope, threading.Event())
     # A lesson holds the tasks of the runs that it cites, and forgetting one of those needs the run.
     cited = {id for point in store.lessons.all(scope) for id in point.evidence}
@@ -34,4 +38,4 @@ def _runs_to_trim(store: Store, scope: str, retention: Retention) -> Iterator[in
     for run in untrimmed_runs(store, scope):
         bytes_left -= run.size if run.timestamp >= oldest else 0
         if (run.timestamp < oldest or bytes_left < 0) and run.id not in cited and run.change <= counts.cursor:
-            yield run.seq
+            yield run

@@ -1,8 +1,9 @@
-"""What an agent calls while it works. The server remembers nothing between a run's start and its finish."""
+"""What an agent calls while it works. Any server of a book can answer any of these."""
 
 import base64
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request
@@ -10,23 +11,38 @@ from starlette.concurrency import run_in_threadpool
 
 from lessonbook import delivery
 from lessonbook.backends import LocalBackend
+from lessonbook.briefing import Additions, Audience, Briefing
 from lessonbook.errors import UsageError
 from lessonbook.lessons.assignment import Assignment
+from lessonbook.recall.prompt import render, worked_examples
 from lessonbook.recording.serialize import (
+    conversation_id,
     redacted,
     serialize_run,
     with_detected_error,
     with_detected_errors,
 )
-from lessonbook.records import Experience, LearningPoint, new_id, now, trial_unit
+from lessonbook.records import (
+    Addition,
+    ConversationState,
+    Experience,
+    LearningPoint,
+    Part,
+    PlannedCallInTurn,
+    new_id,
+    now,
+)
 from lessonbook.server.access import Caller, Local, Scope, permitted_scope, require_admin
 from lessonbook.server.api.messages import (
     AssignmentRequest,
+    CallInTurn,
     CallWarning,
     FailedStep,
     Feedback,
     Finish,
     Hint,
+    NewAddition,
+    Opening,
     PlannedStep,
     RecallRequest,
     Receipt,
@@ -37,7 +53,6 @@ from lessonbook.server.api.messages import (
 )
 from lessonbook.server.executor import LOCK_TIMEOUT_S, AgentExecutor
 from lessonbook.store import SerializedRun
-from lessonbook.warning import CallChecker
 
 router = APIRouter(tags=["agents"])
 _MAX_INLINE_BYTES = 50_000
@@ -46,71 +61,108 @@ _MAX_INLINE_BYTES = 50_000
 
 @router.post("/runs/start")
 async def start_run(body: Start, request: Request, scope: Scope) -> Started:
-    """Returns the lessons for a task, and a ticket for the finish. Nothing is stored until then."""
+    """Returns the lessons for a task, and a ticket for the finish."""
     backend, executor, _ = _dependencies(request)
     return await executor.recall(scope, lambda: _start(body, backend, scope))
 
 
 def _start(body: Start, backend: LocalBackend, scope: str) -> Started:
-    id, began = body.id or new_id(), now()
+    conversation = conversation_id(body.conversation, body.id)
     task, context = redacted([body.task, body.context], backend.redactor)
-    unit = trial_unit(body.group, id, began)
-    assignment = delivery.assign(backend, scope, task, unit=unit, tools=body.tools, always=body.always)
     ticket = Ticket(
         scope=scope,
-        id=id,
+        id=conversation or body.id or new_id(),
         group=body.group,
         user=body.user,
         task=task,
         context=context,
-        began=began,
+        began=now(),
         always=body.always,
-        exposures=assignment.exposures,
-        prompt_tokens=assignment.prompt_tokens,
+        exposures=[],
+        prompt_tokens=0,
+        is_turn=bool(conversation),
+        tools=body.tools,
     )
+    state = backend.open_conversation(scope, conversation, ()) if conversation else None
+    briefing = _briefing(backend, ticket, Additions(backend, scope, conversation, state.additions if state else ()))
+    briefing.hear(task)
+    if state and not state.is_stored:  # So that feedback can reach it before its first turn ends.
+        opening = serialize_run(_to_experience(Finish(ticket=""), ticket), backend.redactor)
+        backend.record(scope, opening._replace(part=Part(conversation=ticket.id)), [], 0, LOCK_TIMEOUT_S)
+        ticket = ticket.model_copy(update={"task": None})
+    drawn = {"exposures": list(briefing.exposures.values()), "prompt_tokens": briefing.prompt_tokens}
     return Started(
-        id=id,
-        prompt=assignment.prompt,
-        examples=assignment.examples,
-        lessons=assignment.lessons,
-        ticket=base64.urlsafe_b64encode(orjson.dumps(ticket, default=dict)).decode(),
+        id=ticket.id,
+        prompt=briefing.prompt,
+        new_prompt=briefing.new_prompt,
+        examples=worked_examples(briefing.lessons),
+        lessons=briefing.lessons,
+        ticket=base64.urlsafe_b64encode(orjson.dumps(ticket.model_copy(update=drawn), default=dict)).decode(),
+    )
+
+
+def _briefing(backend: LocalBackend, ticket: Ticket, additions: Additions | None = None) -> Briefing:
+    """Without `additions`, it goes on from the ticket's draws and from what is stored for it."""
+    if additions is None:
+        stored = backend.store.conversations.additions(ticket.scope, ticket.conversation)
+        known = [Addition(place="ticket", exposures=ticket.exposures), *stored]
+        additions = Additions(backend, ticket.scope, ticket.conversation, known)
+    return Briefing(
+        backend, Audience(ticket.scope, ticket.unit, ticket.tools, ticket.context, ticket.always), additions
     )
 
 
 @router.post("/runs/check")
 def check_call(body: PlannedStep, backend: Local, caller: Caller) -> CallWarning:
-    """Gives the lessons whose checks object to a call that has not been made yet, unless `steps` shows it warned of."""
+    """Gives the lessons whose checks object to a call that has not been made yet, once for a given call in a run."""
     ticket = _decode_ticket(body.ticket, caller)
-    assignment = delivery.assign(backend, ticket.scope, "", unit=ticket.unit, always=ticket.always)
-    given, steps = [ticket.task, body.instructions, ticket.context], list(map(with_detected_error, body.steps))
-    checker = CallChecker(assignment.checks, ticket.began)
-    return CallWarning(warning=checker.warning(body.tool, body.arguments, given, steps, body.turns))
+
+    def firing(tool: str, arguments: Any, checks: dict[str, str]) -> list[str]:
+        call = PlannedCallInTurn(
+            conversation=ticket.conversation,
+            turn=ticket.key,
+            lessons=list(checks),
+            tool=tool,
+            arguments=arguments,
+            given=[ticket.task, body.instructions, ticket.context],
+            steps=list(map(with_detected_error, body.steps)),
+            turns=body.turns,
+        )
+        return backend.firing_checks(ticket.scope, call)
+
+    return CallWarning(warning=_briefing(backend, ticket).warning(body.tool, body.arguments, firing))
 
 
 @router.post("/runs/hint")
 def hint_for_step(body: FailedStep, backend: Local, caller: Caller) -> Hint:
     """Returns the lesson for a step that has just failed in a known way. Send the step with the finish too."""
-    ticket = _decode_ticket(body.ticket, caller)
-    step, unit = with_detected_error(body.step), ticket.unit
-    hint = delivery.hint(backend, ticket.scope, step, unit=unit, exposures=ticket.exposures, always=ticket.always)
-    return Hint(prompt=hint)
+    briefing = _briefing(backend, _decode_ticket(body.ticket, caller))
+    return Hint(prompt=render(briefing.hint(with_detected_error(body.step))))
 
 
 @router.post("/runs/finish")
 async def finish_run(body: Finish, request: Request) -> Receipt:
-    """Stores the run, in the scope of its start. Sending it again changes nothing."""
+    """Stores the run or turn, in the scope of its start. Sending it again changes nothing."""
     backend, executor, caller = _dependencies(request)
     ticket = _decode_ticket(body.ticket, caller)
     serialized = await _serialize(request, lambda: serialize_run(_to_experience(body, ticket), backend.redactor))
-    runs, id = backend.store.runs, serialized.run.id
+    runs, scope, id = backend.store.runs, ticket.scope, serialized.run.id
 
     def store() -> None:
+        briefing = _briefing(backend, ticket)
+        part = Part(conversation=id, key=ticket.key) if ticket.is_turn else None
         # A repeated finish has a longer duration, and so another fingerprint. It is recognised by its start time.
-        stored = runs.find(ticket.scope, id) if runs.fingerprints(ticket.scope, [id]) else None
+        stored = runs.find(scope, id) if not part and runs.fingerprints(scope, [id]) else None
         if stored is None or stored.run.timestamp != ticket.began:
-            backend.ingester.record(ticket.scope, serialized, ticket.exposures, ticket.prompt_tokens, LOCK_TIMEOUT_S)
+            exposures = list(briefing.exposures.values())
+            backend.ingester.record(
+                scope, serialized._replace(part=part), exposures, ticket.prompt_tokens, LOCK_TIMEOUT_S
+            )
+        if not part and len(briefing.additions.by_place) > 1:
+            with backend.store.write(scope) as conn:
+                backend.store.conversations.erase(conn, scope, [ticket.conversation])
 
-    await executor.write(ticket.scope, store)
+    await executor.write(scope, store)
     return Receipt(id=id)
 
 
@@ -155,6 +207,24 @@ async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope
     )
 
 
+@router.post("/conversation/open")
+def open_conversation(body: Opening, backend: Local, scope: Scope) -> ConversationState:
+    """Finds a conversation by its id or by the marks of its last reply, for client libraries."""
+    return backend.open_conversation(scope, body.id, body.marks)
+
+
+@router.post("/conversation/additions")
+def add_to_conversation(body: NewAddition, backend: Local, scope: Scope) -> list[Addition]:
+    """Stores what a client library is about to add to a conversation, so that later turns can send it again."""
+    return backend.add_to_conversation(scope, body.id, body.addition)
+
+
+@router.post("/conversation/checks")
+def firing_checks(body: CallInTurn, backend: Local, scope: Scope) -> list[str]:
+    """Evaluates lessons' checks for a client library, whose token may not read the conversation's earlier turns."""
+    return backend.firing_checks(scope, body)
+
+
 @router.post("/runs")
 async def record_run(body: WholeRun, request: Request, scope: Scope) -> Receipt:
     """Stores a whole run that had no start. Sending it again with the same id changes nothing."""
@@ -162,6 +232,7 @@ async def record_run(body: WholeRun, request: Request, scope: Scope) -> Receipt:
     if body.run.origin == "practice":
         require_admin(caller, "store a practice run, whose task may be quoted to others")
     serialized = await _serialize(request, lambda: serialize_run(with_detected_errors(body.run), backend.redactor))
+    serialized = serialized._replace(part=body.part)
     await executor.write(
         scope, lambda: backend.ingester.record(scope, serialized, body.exposures, body.prompt_tokens, LOCK_TIMEOUT_S)
     )

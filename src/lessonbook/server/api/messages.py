@@ -6,17 +6,23 @@ from pydantic import Field
 
 from lessonbook.lessons.assignment import Query
 from lessonbook.records import (
+    Addition,
     Example,
     Experience,
     Exposure,
     LearningPoint,
+    Marks,
     Moment,
     Outcome,
+    Part,
+    PlannedCallInTurn,
     Record,
     Step,
     Turn,
+    digest,
     trial_unit,
 )
+from lessonbook.records.runs import Cost
 from lessonbook.server.api.body import Body
 
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
@@ -31,6 +37,7 @@ class Start(RecallRequest):
     id: str | None = Field(None, description="Your own id for the run. By default the server makes one.")
     group: str | None = Field(None, description="Ties attempts at one task together.")
     user: str | None = Field(None, description="The person that the run is for. It never reaches a prompt.")
+    conversation: str | None = Field(None, description="Makes this one turn of the run with that id.")
     context: dict[str, Any] = Field(default_factory=dict)
     always: bool = Field(False, description="Withhold no lesson, which keeps the run out of the trials.")
 
@@ -38,6 +45,7 @@ class Start(RecallRequest):
 class Started(Record):
     id: str
     prompt: str = Field(description="The lessons as text to append to the agent's prompt. It may be empty.")
+    new_prompt: str = Field(description="The end of `prompt` that earlier turns of the conversation did not have.")
     examples: list[Example]
     lessons: list[LearningPoint]
     ticket: str = Field(description="To send back with the finish, to any server of this book.")
@@ -54,10 +62,21 @@ class Ticket(Record):
     always: bool
     exposures: list[Exposure]
     prompt_tokens: TokenCount
+    is_turn: bool = False
+    tools: list[str] | None = None
 
     @property
     def unit(self) -> str:
-        return trial_unit(self.group, self.id, self.began)
+        return trial_unit(self.group, self.id, None if self.is_turn else self.began)
+
+    @property
+    def key(self) -> str:
+        return digest(f"{self.id} {self.began.timestamp()}")
+
+    @property
+    def conversation(self) -> str:
+        """What its additions are stored under. Those of a single run are kept only until its finish."""
+        return self.id if self.is_turn else f"ticket {self.key}"
 
 
 class FailedStep(Body):
@@ -69,7 +88,7 @@ class PlannedStep(Body):
     ticket: str
     tool: str
     arguments: Any = None
-    steps: list[Step] = Field(default_factory=list, description="The earlier calls, with any that got a warning.")
+    steps: list[Step] = Field(default_factory=list, description="The earlier calls of this run or turn.")
     turns: list[Turn] = Field(default_factory=list)
     instructions: str = Field("", description="The agent's system prompt.")
 
@@ -92,6 +111,8 @@ class Finish(Body):
     turns: list[Turn] = Field(default_factory=list)
     instructions: str = Field("", description="The agent's system prompt.")
     tokens: int | None = None
+    cost: Cost | None = Field(None, description="In US dollars.")
+    model: str | None = None
 
 
 class Feedback(Outcome, Body):
@@ -110,3 +131,18 @@ class WholeRun(Body):
     run: Experience
     exposures: list[Exposure] = Field(default_factory=list)
     prompt_tokens: TokenCount = 0
+    part: Part | None = None
+
+
+class Opening(Body):
+    id: str | None = None
+    marks: Marks = Field(default_factory=list)
+
+
+class NewAddition(Body):
+    id: str
+    addition: Addition
+
+
+class CallInTurn(PlannedCallInTurn, Body):
+    pass

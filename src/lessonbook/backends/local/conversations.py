@@ -1,0 +1,81 @@
+"""Opens conversations, adds to them, and checks a planned call against their earlier turns."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from lessonbook.checks.progress import RunProgress
+from lessonbook.errors import StoreError, UsageError
+from lessonbook.recording.sender import AGENT_WRITE_TIMEOUT_S
+from lessonbook.records import Addition, ConversationState, PlannedCallInTurn, new_id
+from lessonbook.store import Store
+from lessonbook.store.conversations import MarkedReply
+
+MAX_ADDITIONS = 2000
+_FOLLOWED_CONVERSATIONS = 200
+
+
+class _Followed:
+    """A conversation as checks see it, kept between calls so that each part is read once."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.progress = RunProgress()
+        self.parts, self.turn = 0, ""
+
+
+class Conversations:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._followed: Callable[[int], _Followed] = lru_cache(_FOLLOWED_CONVERSATIONS)(lambda seq: _Followed())
+
+    def open(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
+        """See `Backend.open_conversation`."""
+        if reply := self._store.conversations.find_reply(scope, marks, id):
+            with suppress(StoreError), self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
+                # Another request with the same history may have been first.
+                reply = self._store.conversations.find_reply(scope, marks, id) or reply
+                if reply.is_continued and id is None:
+                    earlier = self._store.conversations.additions(scope, reply.conversation)
+                    self._store.conversations.add(conn, scope, branch := new_id(), earlier, 0)
+                    return ConversationState(id=branch, additions=earlier)
+                self._store.conversations.note_continued(conn, scope, reply.key)
+            if id or not reply.is_continued:
+                return self._state(scope, reply.conversation, reply)
+        return ConversationState(id=new_id()) if id is None else self._state(scope, id, None)
+
+    def add(self, scope: str, id: str, addition: Addition) -> list[Addition]:
+        with self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
+            if (number := len(self._store.conversations.additions(scope, id))) >= MAX_ADDITIONS:
+                raise UsageError(f"A conversation gets at most {MAX_ADDITIONS:,} lessons, hints and warnings.")
+            self._store.conversations.add(conn, scope, id, [addition], number)
+            return self._store.conversations.additions(scope, id)
+
+    def firing(self, scope: str, call: PlannedCallInTurn) -> list[str]:
+        points = (self._store.lessons.find(scope, id) for id in call.lessons)
+        checks = {point.id: point.check for point in points if point and point.check}
+        head = self._store.parts.head(scope, call.conversation)
+        followed = self._followed(head.seq) if head else _Followed()
+        with followed.lock:
+            for part in self._store.parts.from_number(head, followed.parts) if head else ():
+                followed.progress.begin_part()
+                followed.progress.catch_up([part.task, part.instructions, part.context], part.steps, part.turns)
+                followed.parts, followed.turn = followed.parts + 1, ""
+            if followed.turn != call.turn:
+                followed.turn = call.turn
+                followed.progress.begin_part()
+            followed.progress.catch_up(call.given, call.steps, call.turns)
+            return followed.progress.firing(call.tool, call.arguments, checks)
+
+    def _state(self, scope: str, id: str, reply: MarkedReply | None) -> ConversationState:
+        head = self._store.parts.head(scope, id)
+        ids = head.waiting if head and reply and reply.key == head.key else []
+        calls = self._store.parts.latest(head).steps[-len(ids) :] if head and ids else []
+        return ConversationState(
+            id=id,
+            additions=self._store.conversations.additions(scope, id),
+            is_stored=head is not None,
+            mark=reply and reply.mark,
+            waiting=list(zip(ids, calls, strict=False)),
+        )

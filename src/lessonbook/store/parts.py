@@ -1,0 +1,118 @@
+"""The parts of conversations. Appending one reads and writes only that part and the one before it."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import orjson
+import sqlalchemy as sa
+
+from lessonbook.records import Experience, Part, digest
+from lessonbook.store.database import Database, per_run
+from lessonbook.store.schema import bodies, parts, runs
+
+_WAITING = "waiting"
+"""The key, beside a part's fields, of the call ids of its last steps. Part 0 has only this: the rest is the body."""
+_HEAD = per_run(
+    sa.select(
+        *(runs.c[name] for name in ("seq", "parts", "task", "steps", "errors", "timestamp", "user_key")),
+        parts.c.key,
+        parts.c.instructions,
+        parts.c.body,
+    )
+    .join_from(runs, parts, (parts.c.seq == runs.c.seq) & (parts.c.number == runs.c.parts), isouter=True)
+    .where(runs.c.scope == sa.bindparam("scope"), runs.c.id == sa.bindparam("id"))
+    .where(sa.exists().where(bodies.c.seq == runs.c.seq))
+)
+_OF_RUN = parts.c.seq == sa.bindparam("seq")
+_WITH_KEY = per_run(sa.select(parts.c.number).where(_OF_RUN, parts.c.key == sa.bindparam("key")))
+_FROM = sa.select(parts.c.body).where(_OF_RUN, parts.c.number >= sa.bindparam("first")).order_by(parts.c.number)
+_OF_RUNS = sa.select(parts.c.seq, parts.c.number, parts.c.body).order_by(parts.c.seq, parts.c.number)
+_BODY = per_run(sa.select(bodies.c.body).where(bodies.c.seq == sa.bindparam("seq")))
+_ADD = per_run(parts.insert())
+
+
+class Head(NamedTuple):
+    """A stored run as it stands, with its latest part. A run that was stored whole has no `key`."""
+
+    seq: int
+    parts: int | None
+    task: str
+    steps: int
+    errors: int
+    timestamp: float
+    user_key: str | None
+    key: str | None
+    instructions: str | None
+    body: bytes | None
+
+    @property
+    def waiting(self) -> list[str | None]:
+        ids: list[str | None] = orjson.loads(self.body)[_WAITING] if self.body else []
+        return ids
+
+
+class PartStore:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def head(self, scope: str, id: str) -> Head | None:
+        """None if there is no such run, or it is trimmed."""
+        return next((Head(*row) for row in self._db.rows(_HEAD, scope=scope, id=id)), None)
+
+    def has(self, head: Head, key: str) -> bool:
+        return bool(self._db.rows(_WITH_KEY, seq=head.seq, key=key))
+
+    def add_first(self, conn: sa.Connection, seq: int, part: Part, instructions: str) -> None:
+        self._add(conn, seq, 0, part, digest(instructions), {})
+
+    def add_next(self, conn: sa.Connection, head: Head, part: Part, body: bytes) -> None:
+        fields = orjson.loads(body)
+        instructions = digest(fields["instructions"]) if fields["instructions"] else head.instructions or ""
+        if instructions == head.instructions:
+            del fields["instructions"]
+        self._add(conn, head.seq, (head.parts or 0) + 1, part, instructions, fields)
+
+    def latest(self, head: Head) -> Experience:
+        return _to_part(head.body)[0] if head.parts and head.body else self._first(head)
+
+    def from_number(self, head: Head, first: int) -> list[Experience]:
+        """Returns the parts from this one on, without the calls that had no result yet."""
+        found = [_to_part(body) for (body,) in self._db.rows(_FROM, seq=head.seq, first=max(first, 1))]
+        if first == 0:
+            rows = self._db.rows(_FROM.limit(1).where(parts.c.number == 0), seq=head.seq, first=0)
+            found.insert(0, (self._first(head), _to_part(rows[0][0])[1] if rows else 0))
+        return [without_waiting(part, waiting) for part, waiting in found]
+
+    def later(self, numbers: Collection[int]) -> dict[int, list[tuple[Experience, int]]]:
+        """Returns what `records.joined` takes for each of these runs."""
+        found, waiting = defaultdict(list), dict.fromkeys(numbers, 0)
+        for seq, number, body in self._db.among(_OF_RUNS, parts.c.seq, numbers):
+            part, count = _to_part(body)
+            if number:
+                found[seq].append((part, waiting[seq]))
+            waiting[seq] = count
+        return found
+
+    def delete(self, conn: sa.Connection, numbers: Collection[int]) -> None:
+        conn.execute(parts.delete().where(parts.c.seq.in_(numbers)))
+
+    def _first(self, head: Head) -> Experience:
+        return Experience(**orjson.loads(self._db.value(_BODY, seq=head.seq) or b"{}"))
+
+    def _add(
+        self, conn: sa.Connection, seq: int, number: int, part: Part, instructions: str, fields: dict[str, Any]
+    ) -> None:
+        body = orjson.dumps(fields | {_WAITING: part.waiting})
+        row = {"seq": seq, "number": number, "key": part.key, "instructions": instructions, "body": body}
+        self._db.run(conn, _ADD, row)
+
+
+def without_waiting(part: Experience, count: int) -> Experience:
+    return part.model_copy(update={"steps": part.steps[:-count]}) if count else part
+
+
+def _to_part(body: bytes) -> tuple[Experience, int]:
+    fields = orjson.loads(body)
+    waiting = len(fields.pop(_WAITING))
+    return Experience(id="", **fields), waiting
