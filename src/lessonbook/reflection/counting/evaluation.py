@@ -22,6 +22,8 @@ def metrics_of(counts: Counts) -> PerformanceMetrics:
     usage = {"tool_calls": totals["calls"] / runs}
     if totals["metered"]:
         usage["tokens"] = totals["tokens"] / totals["metered"]
+    if totals["priced"]:
+        usage["cost"] = totals["microdollars"] / 1e6 / totals["priced"]
     return PerformanceMetrics(
         success_rate=totals["passed"] / outcomes.of if outcomes.of else None,
         average_time=timedelta(milliseconds=totals["milliseconds"] / totals["timed"]) if totals["timed"] else None,
@@ -107,9 +109,9 @@ def evaluate_runs(
         update={
             "details": base.details | details.model_copy(update={"restates": restates}).as_dict(),
             "strengths": base.strengths + lines("progress"),
-            "weaknesses": base.weaknesses + lines("failure", "weak spot"),
+            "weaknesses": base.weaknesses + lines("decline") + lines("failure", "weak spot") + lines("difference"),
             "opportunities": opportunities[:MAX_LINES] or base.opportunities,
-            "threats": base.threats + lines("decline", "silent failure"),
+            "threats": base.threats + lines("silent failure"),
         }
     )
 
