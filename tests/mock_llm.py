@@ -30,6 +30,10 @@ class Request:
         return set(self.body.get("response_format", {}).get("json_schema", {}).get("schema", {}).get("properties", ()))
 
     @property
+    def max_tokens(self):
+        return self.body.get("max_tokens") or self.body["max_completion_tokens"]
+
+    @property
     def tokens(self):
         return len(self.text) // 4
 
@@ -44,6 +48,9 @@ class Reply:
     delay: float = 0
     broken: bool = False
     """Hangs up halfway through the response."""
+    headers: dict | None = None
+    body: dict | None = None
+    """Fields that replace those of the whole response."""
 
 
 class MockLLM(ThreadingHTTPServer):
@@ -79,12 +86,14 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.script(request)
         reply = reply if isinstance(reply, Reply) else Reply(reply)
         self.server.closing.wait(reply.delay)
-        payload = json.dumps(_response(request, reply)).encode()
+        payload = json.dumps(_response(request, reply) | (reply.body or {})).encode()
         self.close_connection |= reply.broken
         try:
             self.send_response(reply.status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(payload)))
+            for name, value in (reply.headers or {}).items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(payload[: len(payload) // 2] if reply.broken else payload)
         except ConnectionError:

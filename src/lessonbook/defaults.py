@@ -6,7 +6,8 @@ DEFAULT_DB = "lessonbook.db"
 DEFAULT_SCOPE = "default"
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
-LLM_CONTEXT = 8000
+LLM_CONTEXT: int | None = None
+"""The model's own context window, where that is known."""
 REFLECTION_INTERVAL = timedelta(hours=1)
 MIN_EXPERIENCES = 10
 LEARNING_THRESHOLD = 0.7

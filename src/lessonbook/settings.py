@@ -19,7 +19,7 @@ class Settings(Record):
 
     llm: Any = None
     llm_url: str | None = None
-    llm_context: PositiveInt = defaults.LLM_CONTEXT
+    llm_context: PositiveInt | None = defaults.LLM_CONTEXT
     daily_tokens: Annotated[int, Field(ge=0)] | None = None
     judge: bool = False
     embedder: Any = None

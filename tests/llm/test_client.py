@@ -22,7 +22,6 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from lessonbook.errors import ModelError, UsageError
 from lessonbook.llm import Client, Failure, Question, Usage, at_most, reflecting
 from lessonbook.llm.questions import parse
-from lessonbook.store import Store
 from tests.mock_llm import MockLLM, Reply
 
 
@@ -32,14 +31,6 @@ class Word(BaseModel):
 
 QUESTION = Question('Reply with JSON that has a "word".', "Say a word.", Word, reply_tokens=100)
 FINAL, DRAFT = '{"word": "final"}', '{"word": "draft"}'
-
-
-@pytest.fixture
-def store(location, monkeypatch):
-    monkeypatch.setattr("lessonbook.llm.client.RETRY_DELAY_S", 0)
-    store = Store(location)
-    yield store
-    store.close()
 
 
 def ask(store, script, questions=(QUESTION,), **options):
@@ -211,10 +202,10 @@ def test_stopping_is_prompt_and_leaves_no_thread(store):
 @pytest.mark.parametrize("is_stopped", [True, False], ids=["stopped", "timed out"])
 def test_fault_13_a_reply_that_is_not_waited_for_counts_in_full(store, is_stopped):
     with MockLLM(lambda _: Reply(FINAL, delay=60)) as llm:
-        client, usage = Client("mock", store, base_url=llm.url, timeout=60 if is_stopped else 0.2), Usage()
+        client, usage = Client("mock", store, base_url=llm.url, timeout=60 if is_stopped else 1), Usage()
         client.ask([QUESTION], usage, stop=llm.called if is_stopped else None)
-    assert usage.calls
-    assert client.daily_tokens - client.tokens_left() == usage.calls * (QUESTION.tokens + QUESTION.reply_tokens)
+    assert usage.calls and llm.requests
+    assert client.daily_tokens - client.tokens_left() == usage.calls * (QUESTION.tokens + llm.requests[0].max_tokens)
 
 
 def test_a_model_that_aborts_does_not_leave_its_caller_waiting(store):

@@ -10,7 +10,7 @@ TOPICS = ["lamp", "kettle", "sofa", "bicycle", "guitar", "printer", "mirror", "t
 
 def shown(request):
     """The text of each failed run in a prompt, by its label."""
-    return dict(re.findall(r"^# ([FR]\d)\b.*\n((?:(?!#).+\n?)*)", request.text, re.M))
+    return dict(re.findall(r"^# ([FR]\d+)\b.*\n((?:(?!#).+\n?)*)", request.text, re.M))
 
 
 def finding(request, lesson, quote, **fields):
@@ -30,6 +30,7 @@ class Script:
     def __init__(self):
         self.lessons = {"cancel_order {order": CHECK}
         self.relation, self.merged = "different", ""
+        self.check = self.wording = ""
 
     def __call__(self, request):
         (field,) = request.fields
@@ -44,6 +45,17 @@ class Script:
         return {
             "edits": [{"pair": int(number), "relation": self.relation, "lesson": self.merged} for number in numbers]
         }
+
+    def checks(self, request):
+        numbers = re.findall(r"^# Lesson (\d+)", request.text, re.M)
+        check = {"tools": ["cancel_order"], "check": self.check, "wording": self.wording}
+        return {"checks": [{"lesson": int(number)} | check for number in numbers]}
+
+    def breaches(self, request):
+        return {"breaches": []}
+
+    def opinions(self, request):
+        return {"opinions": []}
 
     def points(self, request):
         return {"points": []}

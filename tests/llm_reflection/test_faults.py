@@ -60,16 +60,24 @@ def test_one_group_cannot_change_a_live_lesson(book, script, relation):
     assert statuses(book) == {CHECK: "trial", REFUND: "pending"}
 
 
-@pytest.mark.parametrize(("relation", "expected"), [("refines", [CHECK]), ("merge", [])])
-def test_one_group_cannot_reword_a_lesson_as_it_goes_live(book, script, relation, expected):
+@pytest.mark.parametrize(("relation", "left"), [("refines", "pending"), ("merge", "retired")])
+def test_one_group_cannot_reword_a_lesson_as_it_goes_live(book, script, relation, left):
     script.relation, script.merged = relation, REFUND
     add(book, range(2))
     book.reflect()
     script.lessons = {"void_order {order": REFUND}
     add(book, [3], tool="void_order")
     book.reflect()
-    assert live(book) == expected
-    assert statuses(book)[REFUND] == "pending"
+    assert statuses(book) == {CHECK: "trial", REFUND: left}
+
+
+def test_merging_two_pending_halves_pools_their_evidence(book, script):
+    script.relation, script.merged = "merge", f"{REFUND} Tell the customer."
+    script.lessons = {"cancel_order {order": REFUND, "void_order {order": TELL}
+    add(book, range(2))
+    add(book, range(2, 4), tool="void_order")
+    book.reflect()
+    assert [(point.lesson, point.groups) for point in book.lessons() if point.status == "trial"] == [(script.merged, 4)]
 
 
 def test_a_merge_does_not_take_one_groups_wording_live(book, script):
@@ -249,6 +257,7 @@ def test_fault_09_what_the_runs_do_not_bear_out_is_not_stored(book, script, fiel
     result = book.reflect()
     assert book.lessons() == []
     assert "cause" not in [insight.category for insight in result.insights]
+    assert len(result.metadata["llm"]["dropped"]) == 1
 
 
 def test_the_model_does_not_invent_counts(book, script):

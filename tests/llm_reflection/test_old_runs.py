@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from lessonbook.store.backlog import BacklogStore
-from tests.llm_reflection.scripts import CHECK, add, asked, statuses
+from tests.llm_reflection.scripts import CHECK, add, asked, shown, statuses
 
 
 @pytest.fixture(autouse=True)
@@ -29,12 +29,12 @@ def test_fault_15_a_session_on_new_runs_does_not_load_the_old_ones(book, monkeyp
     assert 0 < len({entry.seq for entry in loaded}) < 300
 
 
-def test_a_cluster_that_was_read_long_ago_is_not_read_again(book, script, llm):
+def test_runs_that_were_read_long_ago_count_towards_the_first_hundred(book, script, llm):
     script.lessons = {}
-    for start in range(0, 150, 30):
+    for start in range(0, 300, 30):
         add(book, range(start, start + 30))
-        assert book.reflect().metadata["llm"]["coverage"] == 1
-    assert len(asked(llm)) == 1
+        coverage = book.reflect().metadata["llm"]["coverage"]
+    assert (sum(len(shown(request)) for request in asked(llm)), coverage) == (100, 1 / 3)
 
 
 def test_a_rare_cluster_gets_its_three_groups_from_far_apart(book, llm):
@@ -45,7 +45,7 @@ def test_a_rare_cluster_gets_its_three_groups_from_far_apart(book, llm):
         add(book, range(100 + 150 * number, 250 + 150 * number), success=True)
         book.reflect()
     assert statuses(book) == {CHECK: "trial"}
-    assert "Passed, on the same task" in asked(llm)[-1].text
+    assert "Passed, on the same task" in asked(llm)[1].text
 
 
 def test_trimmed_runs_are_no_work_for_the_model(book):

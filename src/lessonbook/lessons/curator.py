@@ -18,6 +18,9 @@ from lessonbook.text.guards import lifts_guard
 MAX_CITED_RUNS = 40
 """The maximum number of example tasks, and of run ids, kept with a lesson."""
 MAX_EXAMPLE_CHARS = 400
+MIN_CORRECTED_SIMILARITY = 0.75
+_WORDED_ANEW = ("model", "feedback", "practice")
+"""The origins whose drafts have no stable id, so that a corrected wording could come back as a new lesson."""
 
 
 class Curator:
@@ -35,12 +38,14 @@ class Curator:
         *,
         trusted: bool = False,
         by: str = "",
+        is_backtested: bool = False,
     ) -> LearningPoint | None:
         """Adds a lesson, or adds the evidence to a stored one with the draft's id or the same meaning.
 
         `support` is the runs that it rests on. A `trusted` draft is the developer's own, and needs none. The lessons
         that it `replaces` are retired once it is live. Returns None if its confidence is too low, or if a supporting
-        run has been forgotten.
+        run has been forgotten. `is_backtested` says that history bears out the stored lesson's check, which is
+        evidence enough.
         """
         while True:
             # Comparing may load a model, so it is done outside the transaction, and redone if lessons changed.
@@ -52,7 +57,10 @@ class Curator:
                     if numbers and numbers - self._store.runs.existing(numbers):
                         return None  # A run was forgotten meanwhile, and the draft may hold something of it.
                     if existing:
-                        return self._corroborate(conn, scope, existing, draft, support, trusted, by or draft.origin)
+                        point = self._corroborate(conn, scope, existing, draft, support, trusted, by or draft.origin)
+                        return self._promote(conn, scope, point, support, by) if is_backtested else point
+                    if is_backtested:
+                        return None  # It has been erased meanwhile.
                     return self._add(conn, scope, draft, support, trusted, by or draft.origin)
 
     def change(self, scope: str, id: str, *, by: str, reason: str, **fields: Any) -> LearningPoint:
@@ -74,11 +82,11 @@ class Curator:
             self._save(conn, scope, point.model_copy(update=retired), by, reason)
             return True
 
-    def is_general(self, scope: str, prose: str, support: Sequence[StoredRun]) -> bool:
-        """Whether a model's lesson rests on three different people, and has no word that only one or two gave."""
+    def is_general(self, scope: str, prose: str, support: Sequence[StoredRun], people: int = MIN_GROUPS) -> bool:
+        """Whether a model's lesson rests on enough different people, and has no word that only one or two gave."""
         runs = {stored.seq: stored.run for stored in (*self._store.runs.latest(scope, SAMPLED_RUNS), *support)}
         provenance = Provenance(runs.values())
-        is_supported = provenance.are_several_people(runs[stored.seq] for stored in support)
+        is_supported = provenance.count_people(runs[stored.seq] for stored in support) >= people
         return is_supported and not provenance.has_doubts(prose)
 
     def learn_boilerplate(self, scope: str, tasks: Collection[str]) -> None:
@@ -112,6 +120,8 @@ class Curator:
                 if set(draft.targets) & set(point.targets):
                     return point  # It has been checked by replay, and has a real example.
         duplicate = self._retriever.find_duplicate(scope, draft)
+        if duplicate is None and draft.origin in _WORDED_ANEW and (corrected := self._corrected(scope, draft.lesson)):
+            return corrected
         if duplicate is None or (draft.id and duplicate.origin == draft.origin == "counting"):
             return None  # Counted lessons share their phrasing, and their ids tell them apart.
         if draft.check and duplicate.check and (draft.check, draft.tools) != (duplicate.check, duplicate.tools):
@@ -121,6 +131,16 @@ class Curator:
         if duplicate.id in draft.replaces and duplicate.lesson != draft.lesson:
             return None
         return self._store.lessons.find(scope, duplicate.id)
+
+    def _corrected(self, scope: str, text: str) -> LearningPoint | None:
+        """Returns the lesson that a person has reworded from this text, or from one much like it."""
+        for point in self._store.lessons.reworded(scope):
+            if point.approved:
+                former = {change.point.lesson for change in self._store.lessons.history(scope, point.id)}
+                scores = self._retriever.similarities([text], [point.lesson, *(former - {point.lesson})])[0]
+                if scores[1:].max(initial=0) >= max(MIN_CORRECTED_SIMILARITY, scores[0]):
+                    return point
+        return None
 
     def _add(
         self,
@@ -173,6 +193,9 @@ class Curator:
             fields["lesson"] = draft.lesson  # Nobody has seen it yet, so the better informed wording wins.
         if draft.backtest and old.id == draft.id and not old.approved:
             fields |= {"check": draft.check, "standing": draft.standing, "backtest": draft.backtest}
+            if (old.repositories, old.hint_only) != (draft.repositories, draft.hint_only):
+                # Its words say where and when it holds.
+                fields |= {"lesson": draft.lesson, "repositories": draft.repositories, "hint_only": draft.hint_only}
             if old.backtest is None:  # Its words and its example have never been tested.
                 fields |= {"lesson": draft.lesson, "worked": draft.worked}
         elif trusted:
@@ -190,6 +213,15 @@ class Curator:
         status = self._status(scope, new, draft, support, trusted)
         new = new.model_copy(update={"status": "trial" if status == "proven" and new.lesson != old.lesson else status})
         return old if new == old else self._save(conn, scope, new, by, f"corroborated: {new.groups} groups")
+
+    def _promote(
+        self, conn: sa.Connection, scope: str, point: LearningPoint, support: Sequence[StoredRun], by: str
+    ) -> LearningPoint:
+        """Puts a lesson live on the evidence of its check, unless it waits for a person."""
+        may_go_live = point.status == "pending" and point.check and not (self.review or point.held)
+        if may_go_live and self.is_general(scope, point.lesson, support, people=2):
+            return self._save(conn, scope, point.model_copy(update={"status": "trial"}), by, "its check holds up")
+        return point
 
     def _should_revive(self, scope: str, retired: LearningPoint, support: Sequence[StoredRun]) -> bool:
         """Returns whether a retired lesson is revived: it must be superseded, and have enough newer evidence.

@@ -7,25 +7,34 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from lessonbook import forks
 from lessonbook.errors import ModelError, UsageError
-from lessonbook.llm.questions import Failure, Question, Usage, parse
+from lessonbook.llm.questions import Failure, Question, Quirks, Usage, parse
 from lessonbook.store import Store
 from lessonbook.store.spend import SpendStore, today
 from lessonbook.text.redaction import Redactor
 from lessonbook.text.words import count_tokens
 
 if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
     from pydantic_ai.models import Model
 
     from lessonbook.llm.connection import ModelConnection, Reply
 
 DEFAULT_DAILY_TOKENS = 500_000
 MIN_CONTEXT_TOKENS = 4000
+UNKNOWN_CONTEXT_TOKENS = 8000
+"""What a model is taken to have if its context window is neither given nor known."""
+MAX_THINKING_TOKENS = 4000
+"""Extra output tokens for a model that reasons before it answers."""
+MAX_REPLY_TOKENS = 12_000
+MAX_WAIT_S = 60.0
+"""If a provider asks for a longer pause, the work is left for a later reflection."""
 MAX_CONCURRENT_REQUESTS = 4
 """The maximum number of concurrent requests."""
 MAX_ATTEMPTS = 2
@@ -33,6 +42,7 @@ RETRY_DELAY_S = 0.5
 """Seconds to wait before retrying after a provider error."""
 MAX_CONSECUTIVE_FAILURES = 3
 """After this many questions in a row find the provider unavailable, the rest of the batch fails without a request."""
+_TEMPLATE_TOKENS = 100
 _START_UP_S = 10.0
 _POLL_INTERVAL_S = 0.05
 
@@ -50,25 +60,58 @@ class Client:
         *,
         daily_tokens: int = DEFAULT_DAILY_TOKENS,
         base_url: str | None = None,
-        context_tokens: int = 8000,
+        context_tokens: int | None = None,
         timeout: float = 600.0,
     ) -> None:
         if not (model.strip() if isinstance(model, str) else hasattr(model, "request")):
-            raise UsageError('llm must be a name such as "openai:gpt-5-mini", or a pydantic-ai Model.')
+            raise UsageError('llm must be a name such as "anthropic:claude-haiku-4-5", or a pydantic-ai Model.')
         if base_url is not None and not (isinstance(model, str) and base_url.startswith(("http://", "https://"))):
             raise UsageError("llm_url must begin with http:// or https://, and llm must name a model on that server.")
         if daily_tokens < 0:
             raise UsageError(f"daily_tokens must be 0 or more, not {daily_tokens}.")
-        if context_tokens < MIN_CONTEXT_TOKENS:
+        if context_tokens is not None and context_tokens < MIN_CONTEXT_TOKENS:
             raise UsageError(f"llm_context must be at least {MIN_CONTEXT_TOKENS} tokens, not {context_tokens}.")
         self.model = model
         self.name = model if isinstance(model, str) else model.model_name
         self.base_url = base_url
         self.daily_tokens = daily_tokens
-        self.context_tokens = context_tokens
+        self._given_window = context_tokens
         self.timeout = timeout
         self.spend = SpendStore(store)
         self._has_asked = False
+        self.ready_at = 0.0
+        """The time before which the provider asked not to be called."""
+        self.quirks = Quirks()
+
+    @cached_property
+    def window(self) -> int:
+        """The tokens that a prompt and its reply must fit in."""
+        if self._given_window or self.base_url:
+            return self._given_window or UNKNOWN_CONTEXT_TOKENS
+        if isinstance(self.model, str):
+            listed = _listed_price(self.model, 0, 0)
+            return (listed and listed.model.context_window) or UNKNOWN_CONTEXT_TOKENS
+        return self.model.context_window or UNKNOWN_CONTEXT_TOKENS
+
+    @property
+    def context_tokens(self) -> int:
+        """What is left of the window once the model has thought. No one call takes much of the daily cap."""
+        usable = min(
+            self.window - MAX_THINKING_TOKENS * self.quirks.thinks, max(self.daily_tokens // 4, UNKNOWN_CONTEXT_TOKENS)
+        )
+        return max(usable, MIN_CONTEXT_TOKENS)
+
+    def wait_until(self, moment: float) -> None:
+        self.ready_at = max(self.ready_at, moment)
+
+    def max_output_tokens(self, question: Question[Any], *, thinks: bool) -> int:
+        """The limit for a reply and its reasoning. A model behind a URL may think, and gets what room there is."""
+        if thinks or self.quirks.thinks:
+            return question.reply_tokens + MAX_THINKING_TOKENS
+        spare = self.window - question.tokens - question.reply_tokens if self.base_url else 0
+        return question.reply_tokens + max(
+            0, min(spare - _TEMPLATE_TOKENS, MAX_THINKING_TOKENS, self.tokens_left() // 16)
+        )
 
     def tokens_left(self) -> int:
         return max(0, self.daily_tokens - self.spend.on(today()))
@@ -81,16 +124,11 @@ class Client:
 
     def price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
         """Return the list price in US dollars, or None if it is unknown, as it always is with `base_url`."""
-        import genai_prices
-
         if self.base_url:
             return None
-        provider, _, name = (self.model if isinstance(self.model, str) else self.model.model_id).partition(":")
-        tokens = genai_prices.Usage(input_tokens=prompt_tokens, output_tokens=completion_tokens)
-        try:
-            return float(genai_prices.calc_price(tokens, name, provider_id=provider).total_price)
-        except LookupError:
-            return None
+        name = self.model if isinstance(self.model, str) else self.model.model_id
+        listed = _listed_price(name, prompt_tokens, completion_tokens)
+        return float(listed.total_price) if listed else None
 
     def ask[Output: BaseModel](
         self, questions: Sequence[Question[Output]], usage: Usage, stop: threading.Event | None = None
@@ -124,6 +162,17 @@ class Client:
         return answers
 
 
+def _listed_price(model: str, prompt_tokens: int, completion_tokens: int) -> PriceCalculation | None:
+    import genai_prices
+
+    provider, _, name = model.partition(":")
+    tokens = genai_prices.Usage(input_tokens=prompt_tokens, output_tokens=completion_tokens)
+    try:
+        return genai_prices.calc_price(tokens, name, provider_id=provider)
+    except LookupError:
+        return None
+
+
 class _Batch:
     """The work of one `Client.ask` call, which runs on its own thread and event loop."""
 
@@ -133,6 +182,7 @@ class _Batch:
         self._usage = usage
         self._pending = iter(range(len(questions)))
         self._consecutive_failures: list[Failure] = []
+        self._refusal: Failure | None = None
         self.answers: list[Any] = [Failure("stopped", "Stopped before the model had answered.")] * len(questions)
         self.cancelled = threading.Event()
         self.error: BaseException | None = None
@@ -147,8 +197,9 @@ class _Batch:
     async def _run(self) -> None:
         from lessonbook.llm.connection import ModelConnection
 
+        client = self._client
         try:
-            connection = ModelConnection(self._client.model, self._client.base_url, self._client.timeout)
+            connection = ModelConnection(client.model, client.base_url, client.timeout, client.quirks)
         except ModelError as error:
             self.answers = [self._failure("unavailable", error)] * len(self._questions)
             return
@@ -165,8 +216,8 @@ class _Batch:
 
     async def _work(self, connection: ModelConnection) -> None:
         for index in self._pending:
-            if len(self._consecutive_failures) >= MAX_CONSECUTIVE_FAILURES:
-                self.answers[index] = self._consecutive_failures[-1]
+            if self._refusal or len(self._consecutive_failures) >= MAX_CONSECUTIVE_FAILURES:
+                self.answers[index] = self._refusal or self._consecutive_failures[-1]
                 continue
             answer = self.answers[index] = await self._answer(connection, self._questions[index])
             is_down = isinstance(answer, Failure) and answer.kind == "unavailable"
@@ -176,17 +227,24 @@ class _Batch:
         from lessonbook.llm.connection import ProviderError
 
         for attempt in range(MAX_ATTEMPTS):
+            if (wait := self._client.ready_at - time.time()) > MAX_WAIT_S:
+                return self._failure("refused", ModelError(f"its provider asks to wait for {wait / 60:.0f} minutes"))
+            await asyncio.sleep(max(0, wait))
             try:
                 reply = await self._call(connection, question, is_retry=attempt > 0)
                 if isinstance(reply, Failure):
                     return reply
                 if reply.truncated:
-                    question = replace(question, reply_tokens=4 * question.reply_tokens)
+                    question = replace(question, reply_tokens=min(4 * question.reply_tokens, MAX_REPLY_TOKENS))
                     raise ModelError("its reply was cut off at the token limit")
                 return parse(reply.text, question.output_type)
             except ProviderError as error:
+                self._client.wait_until(time.time() + (error.retry_after or 0))
+                if error.out_of_credit:
+                    self._refusal = self._failure("refused", error)
+                    return self._refusal
                 failure = self._failure("reply" if error.rejected else "unavailable", error)
-                if not error.rejected and attempt + 1 < MAX_ATTEMPTS:
+                if not error.rejected and not error.retry_after and attempt + 1 < MAX_ATTEMPTS:
                     await asyncio.sleep(RETRY_DELAY_S)
             except ModelError as error:
                 failure = self._failure("reply", error)
@@ -198,7 +256,8 @@ class _Batch:
         from lessonbook.llm.connection import ProviderError
 
         client, day = self._client, today()
-        prompt_tokens, completion_tokens, cost = question.tokens, connection.max_output_tokens(question), None
+        prompt_tokens, cost = question.tokens, None
+        completion_tokens = client.max_output_tokens(question, thinks=connection.thinks)
         reserved = prompt_tokens + completion_tokens
         if not client.spend.add(day, reserved, cap=client.daily_tokens):
             return Failure(
@@ -207,10 +266,10 @@ class _Batch:
                 "The work resumes the next day (UTC), or when you raise daily_tokens.",
             )
         try:
-            reply = await connection.request(question, is_retry)
+            reply = await connection.request(question, completion_tokens, is_retry)
             prompt_tokens = reply.prompt_tokens or prompt_tokens
             completion_tokens = reply.completion_tokens or count_tokens(reply.text)
-            cost = client.price(prompt_tokens, completion_tokens)
+            cost = client.price(prompt_tokens, completion_tokens) if reply.cost is None else reply.cost
             return reply
         except ProviderError as error:
             completion_tokens = completion_tokens if error.timed_out else 0

@@ -3,21 +3,23 @@
 import asyncio
 import os
 import re
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from copy import copy
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from pydantic_ai import (
     Agent,
     ModelHTTPError,
+    ModelProfile,
     ModelRequest,
+    ModelResponse,
     ModelSettings,
     SystemPromptPart,
     ToolDefinition,
     UserPromptPart,
 )
 from pydantic_ai.direct import model_request
-from pydantic_ai.exceptions import ModelConnectionError
+from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError, ModelQuotaExceededError
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.models.instrumented import InstrumentedModel
 from pydantic_ai.models.wrapper import WrapperModel
@@ -25,12 +27,13 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.providers import Provider
 
 from lessonbook.errors import ModelError
-from lessonbook.llm.questions import Question
+from lessonbook.llm.questions import Question, Quirks, has_thinking
 from lessonbook.threads import DaemonExecutor
 
 API_KEY_ENV_VAR = "LESSONBOOK_LLM_KEY"
-MAX_THINKING_TOKENS = 4000
-"""Extra output tokens for a model that reasons before it answers."""
+MAX_RETRY_AFTER_S = 24 * 3600.0
+_NO_CREDIT = re.compile("credit balance|insufficient.(?:quota|credit|balance)", re.I)
+"""How providers say so through a proxy, where pydantic-ai cannot tell whose error it is."""
 _CHAT_PREFIX = re.compile(r"^(?:openai|openai-chat|ollama|vllm):")
 _MISLEADING_HINT = re.compile(" To try Pydantic AI| Did you mean '")
 """The start of hints that are cut from pydantic-ai's errors: they suggest its test model, or another provider."""
@@ -41,6 +44,8 @@ class Reply(NamedTuple):
     truncated: bool
     prompt_tokens: int
     completion_tokens: int
+    cost: float | None
+    """In US dollars, if the provider said or its prices are known, with any discount for cached tokens."""
 
 
 class ProviderError(ModelError):
@@ -49,8 +54,11 @@ class ProviderError(ModelError):
     def __init__(self, cause: Exception) -> None:
         status = cause.status_code if isinstance(cause, ModelHTTPError) else None
         text = _MISLEADING_HINT.split(str(cause) or type(cause).__name__)[0][:300].rstrip(".")
-        if text.startswith("Unknown model:"):
-            text += ". Name it as provider:name, as in openai:gpt-5-mini, or set llm_url to its server's URL"
+        self.out_of_credit = isinstance(cause, ModelQuotaExceededError) or bool(status and _NO_CREDIT.search(text))
+        if self.out_of_credit:
+            text += ". Its account has no credit left"
+        elif text.startswith("Unknown model:"):
+            text += ". Name it as provider:name, as in anthropic:claude-haiku-4-5, or set llm_url to its server's URL"
         elif isinstance(cause, ModelConnectionError | TimeoutError):
             text += ". Check that its server is running and can be reached"
         elif status in (401, 403):
@@ -59,16 +67,17 @@ class ProviderError(ModelError):
             text += ". Set llm_context to the model's context length"
         super().__init__(text)
         self.rejected = status in (400, 413, 422)
+        self.retry_after = min(cause.retry_after or 0, MAX_RETRY_AFTER_S) if isinstance(cause, ModelAPIError) else 0
         self.timed_out = isinstance(cause, TimeoutError)
 
 
 class ModelConnection:
     """Access to a model from one event loop. Leaving the `async with` block closes its HTTP connections."""
 
-    def __init__(self, model: str | Model, base_url: str | None, timeout: float) -> None:
+    def __init__(self, model: str | Model, base_url: str | None, timeout: float, quirks: Quirks) -> None:
         self._exit_stack = AsyncExitStack()
         self._timeout = timeout
-        self._supports_schemas = True
+        self._quirks = quirks
         try:
             self._model = self._isolate(_model_at_url(str(model), base_url) if base_url else infer_model(model))
         except Exception as error:  # Each provider has its own errors for a missing key or package.
@@ -82,17 +91,18 @@ class ModelConnection:
     async def __aexit__(self, *_: object) -> None:
         await self._exit_stack.aclose()
 
-    def max_output_tokens(self, question: Question[Any]) -> int:
-        """Return the output token limit for a question, including any reasoning."""
-        return question.reply_tokens + (MAX_THINKING_TOKENS if self._model.profile.get("supports_thinking") else 0)
+    @property
+    def thinks(self) -> bool:
+        return bool(self._model.profile.get("supports_thinking"))
 
-    async def request(self, question: Question[Any], is_retry: bool) -> Reply:
+    async def request(self, question: Question[Any], max_tokens: int, is_retry: bool) -> Reply:
         """Send one request. On a retry, sample at the default temperature and require any output tool to be called."""
         message = ModelRequest([SystemPromptPart(question.instructions), UserPromptPart(question.prompt)])
         # No retries in the SDK: `Client` retries instead, so that every attempt counts against the daily cap.
-        settings = ModelSettings(
-            max_tokens=self.max_output_tokens(question), max_retries=0, extra_headers=self._headers
-        )
+        settings = ModelSettings(max_tokens=max_tokens, max_retries=0, extra_headers=self._headers)
+        if self._has_custom_url:
+            newer = {"openai_chat_supports_max_completion_tokens": self._quirks.refuses_max_tokens}
+            self._model.profile = cast("ModelProfile", {**self._model.profile, **newer})
         if self._has_custom_url and not is_retry:
             settings["temperature"] = 0  # Small local models ramble at their server's default temperature.
         deadline = asyncio.timeout(self._timeout)
@@ -110,19 +120,27 @@ class ModelConnection:
             timeout = TimeoutError(f"it did not answer within {self._timeout:g} seconds")
             failure = ProviderError(timeout if deadline.expired() else error)
             # If the server refuses structured output, later requests describe the schema in the prompt instead.
-            self._supports_schemas &= not (failure.rejected and bool(re.search("format|schema|tool", str(error))))
+            self._quirks.refuses_schemas |= failure.rejected and bool(re.search("format|schema|tool", str(error)))
+            self._quirks.refuses_max_tokens |= failure.rejected and "max_completion_tokens" in str(error)
             raise failure from error
         calls = response.tool_calls
         text = calls[-1].args_as_json_str() if calls else response.text or ""
-        return Reply(
-            text, response.finish_reason == "length", response.usage.input_tokens, response.usage.output_tokens
-        )
+        self._quirks.thinks |= bool((response.thinking or "").strip()) or has_thinking(text)
+        usage, is_cut = response.usage, response.finish_reason == "length"
+        return Reply(text, is_cut, usage.input_tokens, usage.output_tokens, self._cost(response))
+
+    def _cost(self, response: ModelResponse) -> float | None:
+        if response.usage.cost is not None:
+            return float(response.usage.cost)
+        with suppress(LookupError, AssertionError):
+            return None if self._has_custom_url else float(response.cost().total_price)
+        return None
 
     def _output_parameters(self, question: Question[Any], is_retry: bool) -> ModelRequestParameters:
         """Choose the strictest structured output mode that the model supports: native, tool call or prompted."""
         schema = question.output_type.model_json_schema()
         definition = OutputObjectDefinition(schema, name="answer")
-        if not self._supports_schemas:
+        if self._quirks.refuses_schemas:
             return ModelRequestParameters(output_mode="prompted", output_object=definition)
         # A FunctionModel claims to support every mode, but is usually written to call an output tool.
         if self._model.profile.get("supports_json_schema_output") and self._model.system != "function":

@@ -45,12 +45,23 @@ class Failure:
 
     - "reply": the reply was unusable or the request was rejected. Only this kind can be the question's problem.
     - "unavailable": the model could not be reached or set up.
+    - "refused": the provider takes no request for now, whatever it is: the account has no credit, or must wait.
     - "cap": the call would exceed the daily token cap.
     - "stopped": the caller cancelled it.
     """
 
-    kind: Literal["reply", "unavailable", "cap", "stopped"]
+    kind: Literal["reply", "unavailable", "refused", "cap", "stopped"]
     message: str
+
+
+@dataclass
+class Quirks:
+    """What a model's replies and refusals have shown about it."""
+
+    thinks: bool = False
+    refuses_schemas: bool = False
+    refuses_max_tokens: bool = False
+    """OpenAI's newer models take only `max_completion_tokens`, which Ollama ignores."""
 
 
 @dataclass
@@ -79,6 +90,14 @@ class Usage:
 def at_most(*, characters: int | None = None, items: int | None = None) -> Any:
     """Put a length limit in a field's JSON schema, to keep small models brief. Validation does not enforce it."""
     return Field(json_schema_extra={"maxLength": characters} if characters else {"maxItems": items})
+
+
+def has_thinking(reply: str) -> bool:
+    """Whether the model reasoned first. One that was told not to leaves an empty block."""
+    start, end = _THINKING_START.match(reply := reply.lstrip()), _THINKING_END.search(reply)
+    if reply.startswith("{") or not (start or end):
+        return False
+    return bool(reply[start.end() if start else 0 : end.start() if end else None].strip())
 
 
 def parse[Output: BaseModel](reply: str, output_type: type[Output]) -> Output:

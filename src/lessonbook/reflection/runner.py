@@ -24,6 +24,7 @@ from lessonbook.reflection.details import FixDetails, ReflectionDetails
 from lessonbook.reflection.lease import lease
 from lessonbook.settings import Settings
 from lessonbook.store import Store
+from lessonbook.store.backlog import BacklogStore
 
 if TYPE_CHECKING:
     from lessonbook.llm import Client
@@ -95,6 +96,10 @@ class ReflectionRunner:
                     result = self._counting.on_book(scope, type, stop, store=not dry_run)
                     result = result.model_copy(update={"metadata": first})
                 result = _with_findings(result, findings)
+            elif BacklogStore(self._store).has_remarks(scope):
+                from lessonbook.reflection.llm import stored_findings
+
+                result = _with_findings(result, stored_findings(self._store, scope, None))
             result = _timed(result, began, stop)
             if dry_run:
                 return result
@@ -141,10 +146,11 @@ def _with_findings(result: ReflectionResult, findings: LlmFindings) -> Reflectio
     swot, more = result.evaluation, findings.evaluation or Evaluation()
     headings = ("strengths", "weaknesses", "opportunities", "threats")
     known = {point.id or point.lesson for point in result.learning_points}
-    is_explained = bool(findings.details.coverage) and any(item.evidence for item in findings.insights)
+    is_explained = any(insight.category == "cause" for insight in findings.insights)
     fixes = [
         fix for fix in result.improvements if not (is_explained and FixDetails.from_dict(fix.metadata).needs_model)
     ]
+    usage = ReflectionDetails(llm=findings.details).as_dict() if findings.details else {}
     return result.model_copy(
         update={
             "evaluation": swot.model_copy(
@@ -154,7 +160,7 @@ def _with_findings(result: ReflectionResult, findings: LlmFindings) -> Reflectio
             "improvements": ranked(fixes + findings.improvements),
             "learning_points": result.learning_points
             + [point for point in findings.learning_points if (point.id or point.lesson) not in known],
-            "metadata": result.metadata | ReflectionDetails(llm=findings.details).as_dict(),
+            "metadata": result.metadata | usage,
         }
     )
 

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from lessonbook.records import LIVE
 from lessonbook.store.database import Database
-from lessonbook.store.schema import backlog_entries, bodies, evidence, remarks, runs
+from lessonbook.store.schema import backlog_entries, bodies, evidence, lessons, remarks, runs
 
 PASSED, UNKNOWN = "passed", "unknown"
 """The kinds of run in which there is no failure to explain."""
 _READ = "read"
 """The topic of an empty remark on each run that has been read, which finds those runs without a scan."""
+_EXPLAINED = "explained"
+"""The topic of an empty remark on each failed run that a lesson's check accounts for."""
 _PAGE_SIZE = 500
 _MAX_LOOK_BACK_ROWS = 2000
 """The cap on the finished entries that a query reads, so that its cost does not grow with the book."""
-_MAX_PER_KIND = 200
 
 
 class BacklogEntry(NamedTuple):
@@ -29,7 +31,7 @@ class BacklogEntry(NamedTuple):
     failed: bool
     notes: int
     waiting: bool = True
-    """True until it has been read, or other runs of its kind have been read in its place."""
+    """True until it has been read, or found not to need reading."""
     read_at: float | None = None
     attempts: int = 0
     """How often the model failed on this run alone."""
@@ -48,8 +50,6 @@ class Citation(NamedTuple):
 _ENTRIES = sa.select(*(backlog_entries.c[name] for name in BacklogEntry._fields))
 # The kind of a failure or a note is in hex digits. As a range, unlike `!=`, this skips the other kinds in an index.
 _FAILED_OR_NOTED = backlog_entries.c.kind < min(PASSED, UNKNOWN)
-_FINISHED_OF_KIND = _ENTRIES.filter_by(scope=sa.bindparam("scope"), waiting=False, kind=sa.bindparam("kind"))
-_FINISHED_OF_KIND = _FINISHED_OF_KIND.order_by(backlog_entries.c.seq.desc()).limit(_MAX_PER_KIND)
 _LAST_PASS = _ENTRIES.filter_by(scope=sa.bindparam("scope"), kind=PASSED, group_key=sa.bindparam("group"))
 _LAST_PASS = _LAST_PASS.order_by(backlog_entries.c.seq.desc()).limit(1)
 
@@ -90,19 +90,25 @@ class BacklogStore:
     def mark_read(self, scope: str, numbers: list[int]) -> None:
         with self._db.write(scope) as conn:
             self.mark(scope, numbers, waiting=False, read_at=time.time())
-            for seq in numbers:
-                self.remark(conn, scope, [seq], id="", topic=_READ, lesson="", remark="")
+            self._flag(conn, scope, numbers, _READ, lesson="")
+
+    def mark_explained(self, scope: str, lesson: str, numbers: list[int]) -> None:
+        with self._db.write(scope) as conn:
+            self._flag(conn, scope, numbers, _EXPLAINED, lesson)
+
+    def explained(self, scope: str, since: int) -> set[int]:
+        """Returns the recent runs that a live lesson accounts for."""
+        query = sa.select(backlog_entries.c.seq).where(_is_recent_or_read(scope, since))
+        with self._db.read() as conn:
+            return set(conn.scalars(query.where(backlog_entries.c.seq.in_(_explained(scope)))))
 
     def numbered(self, numbers: Collection[int]) -> list[BacklogEntry]:
         return self._entries(_ENTRIES.where(backlog_entries.c.seq.in_(list(numbers))))
 
     def failed_or_noted(self, scope: str, since: int) -> list[BacklogEntry]:
-        """Returns the runs that failed or have a note and are waiting, recent, read, or the latest of their kind."""
+        """Returns the runs that failed or have a note and are waiting, recent or read."""
         waiting = self._entries(_ENTRIES.filter_by(scope=scope, waiting=True).where(_FAILED_OR_NOTED))
         found = waiting + self._entries(_ENTRIES.where(_is_recent_or_read(scope, since), _FAILED_OR_NOTED))
-        if since > _MAX_LOOK_BACK_ROWS:  # A rare kind may have no other run that is recent.
-            for kind in {entry.kind for entry in waiting}:
-                found += self._entries(_FINISHED_OF_KIND, scope=scope, kind=kind)
         return list(set(found))
 
     def passes(self, scope: str, limit: int) -> list[BacklogEntry]:
@@ -127,17 +133,17 @@ class BacklogStore:
         with self._db.read() as conn:
             return conn.scalar(query if unknown else query.where(_FAILED_OR_NOTED)) or 0
 
-    def coverage(self, scope: str, since: int) -> float | None:
-        """Returns the share of recent failed runs whose kind the model has read at least one run of."""
-        recent_failures = sa.func.count().filter(
-            backlog_entries.c.failed, backlog_entries.c.change > since - _MAX_LOOK_BACK_ROWS
-        )
-        query = sa.select(recent_failures, sa.func.count(backlog_entries.c.read_at))
-        query = query.where(_is_recent_or_read(scope, since), _FAILED_OR_NOTED)
+    def coverage(self, scope: str) -> float | None:
+        """Returns the share of failed runs that the model has read, or that a live lesson's check accounts for."""
+        is_covered = backlog_entries.c.read_at.is_not(None) | backlog_entries.c.seq.in_(_explained(scope))
+        query = sa.select(sa.func.count(), sa.func.count().filter(is_covered)).select_from(backlog_entries)
         with self._db.read() as conn:
-            kinds = conn.execute(query.group_by(backlog_entries.c.kind)).all()
-        failed: int = sum(count for count, _ in kinds)
-        return sum(count for count, read in kinds if read) / failed if failed else None
+            failed, covered = conn.execute(query.filter_by(scope=scope, failed=True)).one()
+        return float(covered / failed) if failed else None
+
+    def has_remarks(self, scope: str) -> bool:
+        with self._db.read() as conn:
+            return conn.scalar(sa.select(remarks.c.seq).filter_by(scope=scope).limit(1)) is not None
 
     def remark(self, conn: sa.Connection, scope: str, cited: list[int], **row: str) -> None:
         """Stores a remark on the cited runs, unless one of them has been forgotten meanwhile."""
@@ -160,12 +166,22 @@ class BacklogStore:
         conn.execute(remarks.delete().filter_by(seq=seq))
         conn.execute(evidence.delete().where(evidence.c.seq == seq, evidence.c.lesson.in_(list(lessons))))
 
+    def _flag(self, conn: sa.Connection, scope: str, numbers: list[int], topic: str, lesson: str) -> None:
+        row = {"scope": scope, "id": "", "topic": topic, "lesson": lesson, "remark": ""}
+        if rows := [row | {"seq": seq} for seq in self._existing_runs(conn, numbers)]:
+            conn.execute(self._db.upsert(remarks), rows)
+
     def _existing_runs(self, conn: sa.Connection, numbers: list[int]) -> set[int]:
         return set(conn.scalars(sa.select(runs.c.seq).where(runs.c.seq.in_(numbers))))
 
     def _entries(self, query: sa.Select[Any], **values: str) -> list[BacklogEntry]:
         with self._db.read() as conn:
             return list(map(BacklogEntry._make, conn.execute(query, values).all()))
+
+
+def _explained(scope: str) -> sa.Select[int]:
+    live = sa.select(lessons.c.id).where(lessons.c.scope == scope, lessons.c.status.in_(LIVE))
+    return sa.select(remarks.c.seq).filter_by(scope=scope, topic=_EXPLAINED).where(remarks.c.lesson.in_(live))
 
 
 def _is_recent_or_read(scope: str, since: int) -> sa.ColumnElement[bool]:

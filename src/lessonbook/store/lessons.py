@@ -30,8 +30,13 @@ class LessonStore:
         self._upsert = database.upsert(lessons)
         self._add_evidence = database.insert(evidence).on_conflict_do_nothing()
 
-    def save(self, conn: sa.Connection, scope: str, point: LearningPoint, *, by: str, reason: str) -> LearningPoint:
-        """Stores the point as the next version of its lesson. Read what it is based on in the same transaction."""
+    def save(
+        self, conn: sa.Connection, scope: str, point: LearningPoint, *, by: str, reason: str, same_trial: bool = False
+    ) -> LearningPoint:
+        """Stores the point as the next version of its lesson. Read what it is based on in the same transaction.
+
+        A new wording, or a return from retirement, starts a new trial unless `same_trial` is set.
+        """
         stored, wording, created = next(iter(self._db.rows(_WITH_HISTORY, scope=scope, id=point.id)), (None, 0, 0))
         old = LearningPoint.model_validate_json(stored) if stored else None
         version = old.version + 1 if old else 1
@@ -45,7 +50,7 @@ class LessonStore:
             "status": point.status,
             "origin": point.origin,
             "version": version,
-            "wording": wording if old and not _restarts_trial(old, point) else version,
+            "wording": wording if old and (same_trial or not _restarts_trial(old, point)) else version,
             "created": created or revision,
             "revision": revision,
             "point": point.model_dump_json().encode(),
@@ -96,6 +101,10 @@ class LessonStore:
 
     def written_by(self, scope: str, origin: str) -> list[LearningPoint]:
         return self._points(_BY_ORIGIN, scope=scope, origin=origin)
+
+    def reworded(self, scope: str) -> list[LearningPoint]:
+        """Returns the lessons that may have had another wording."""
+        return self._points(_POINTS.where(lessons.c.wording > 1), scope=scope)
 
     def count(self, scope: str, status: str, origins: Iterable[str]) -> int:
         query = sa.select(sa.func.count()).where(lessons.c.scope == scope, lessons.c.status == status)

@@ -1,17 +1,23 @@
 """Adds each new run to the backlog, and tracks the entries that wait for the model."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import islice
 
+from lessonbook.llm import Usage
+from lessonbook.records import LIVE
+from lessonbook.reflection.llm.check_record import explains
 from lessonbook.reflection.llm.clusters import backlog_entry
-from lessonbook.reflection.llm.selection import MAX_GROUPS, Compare, Selection
+from lessonbook.reflection.llm.selection import MAX_ATTEMPTS, MAX_PASSES, Compare, Selection
 from lessonbook.store import Store, StoredRun
 from lessonbook.store.backlog import PASSED, UNKNOWN, BacklogEntry, BacklogStore
 
 _BATCH = 500
 _MAX_JUDGED = 1000
+_MAX_EXPLAINED = 2000
+"""The latest unread failures on which checks are tried in one session."""
 
 
 class Backlog:
@@ -24,6 +30,9 @@ class Backlog:
         self._unsaved: dict[int, BacklogEntry] = {}
         self.store = BacklogStore(store)
         self._since = self.store.cursor(scope)
+        self.explained: set[int] = set()
+        """The unread failures that a live lesson's check accounts for."""
+        self._tried: set[tuple[str, str]] = set()
 
     def add_new_runs(self, stop: threading.Event, withdraw: Callable[[int], None]) -> None:
         """Adds the new and changed runs. `withdraw` is called for each that was a failure and has passed since."""
@@ -40,20 +49,45 @@ class Backlog:
                         withdraw(entry.seq)
                 self.store.file(conn, self._scope, batch)
 
-    def selection(self, compare: Compare, without: set[str]) -> Selection:
-        """Returns a selection over the backlog. The clusters in `without` do not count as waiting."""
-        entries = []
-        if self.count_waiting(unknown=False):
-            entries = self.store.failed_or_noted(self._scope, self._since) + self.store.passes(
-                self._scope, 2 * MAX_GROUPS
-            )
+    def selection(self, compare: Compare) -> Selection:
+        entries = self.store.failed_or_noted(self._scope, self._since) + self.store.passes(self._scope, MAX_PASSES)
         merged = ({entry.seq: entry for entry in entries} | self._unsaved).values()
-        current = [entry._replace(waiting=False) if entry.kind in without else entry for entry in merged]
-        load = partial(self._store.runs.numbered, self._scope)
-        return Selection((entry for entry in current if entry.kind != UNKNOWN), load, compare, self._last_pass)
+        return Selection(merged, partial(self._store.runs.numbered, self._scope), compare, self._last_pass)
 
-    def coverage(self) -> float | None:
-        return self.store.coverage(self._scope, self._since)
+    def explain(self, selection: Selection, stop: threading.Event) -> None:
+        """Finds the failures that need no reading. New runs meet every check, and old ones only new checks."""
+        points = [point for point in self._store.lessons.all(self._scope) if point.check and point.status in LIVE]
+        is_first, new = not self._tried, [point for point in points if (point.id, point.check) not in self._tried]
+        self._tried |= {("", ""), *((point.id, point.check) for point in new)}
+        self.explained |= self.store.explained(self._scope, self._since)
+        entries = [entry for entry in selection.unread if entry.failed and not entry.notes]
+        entries = [entry for entry in entries if entry.seq not in self.explained and (entry.waiting or not is_first)]
+        found = defaultdict(list)
+        numbers = [entry.seq for entry in entries[:_MAX_EXPLAINED]]
+        for seq, _, run in self._store.runs.numbered(self._scope, numbers if new else []):
+            if stop.is_set():
+                break
+            if point := next((point for point in new if explains(point, run)), None):
+                found[point.id].append(seq)
+                self.explained.add(seq)
+        for id, explained in found.items() if not self._dry_run else ():
+            self.store.mark_explained(self._scope, id, explained)
+
+    def finish(self, selection: Selection, skipped: Collection[int]) -> None:
+        """The runs that were not worth reading wait no longer. They may still be sampled when new ones come."""
+        if not self._dry_run:
+            done = [entry.seq for entry in selection.entries if entry.waiting and entry.seq not in skipped]
+            self.store.mark(self._scope, done, waiting=False)
+
+    def count_failure(self, runs: list[StoredRun], usage: Usage, *, is_proven: bool) -> None:
+        """Counts a failed call against runs, unless the model alone may be at fault. See `MAX_ATTEMPTS`."""
+        ids = {stored.seq: stored.run.id for stored in runs}
+        for entry in self.store.numbered(ids):
+            if is_proven or entry.attempts:
+                attempts = entry.attempts + 1
+                self.store.mark(self._scope, [entry.seq], attempts=attempts, waiting=attempts < MAX_ATTEMPTS)
+                if attempts == MAX_ATTEMPTS:
+                    usage.add_error(f"The model keeps failing on the run {ids[entry.seq]!r}; it is set aside.")
 
     def unjudged(self, batch_size: int) -> Iterator[list[StoredRun]]:
         """Yields the runs without an outcome in batches. Those that the model has failed on come last, one by one."""

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lessonbook.llm import Client, Failure, Question, Usage
+from lessonbook.reflection.llm.budget import Budget
+
+MAX_DROPPED = 50
 
 
 class ModelCalls:
@@ -16,12 +19,26 @@ class ModelCalls:
         self.prompts: list[str] = []
         self.failures: set[str] = set()
         self.answered = False
+        self.dropped: list[str] = []
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.client.context_tokens)
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether no prompt could get through: the reflection was stopped, or a cap or the provider forbids it."""
+        return self.stop.is_set() or not self.failures.isdisjoint(("cap", "refused"))
 
     @property
     def is_halted(self) -> bool:
-        """Whether to stop asking: the reflection was stopped, the daily cap is reached, or the model is down."""
-        is_down = "unavailable" in self.failures and not self.answered
-        return self.stop.is_set() or "cap" in self.failures or is_down
+        """Whether to stop asking: no prompt could get through, or the model is down."""
+        return self.is_out_of_reach or ("unavailable" in self.failures and not self.answered)
+
+    def drop(self, what: str, why: str) -> None:
+        """Notes that something which the model said is not kept."""
+        if (line := f"{what}: {why}.") not in self.dropped and len(self.dropped) < MAX_DROPPED:
+            self.dropped.append(line)
 
     def ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
         """Returns for each question its answer, a Failure, or None on a dry run."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -12,9 +12,10 @@ from lessonbook.recall.duplicates import parse
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint
 from lessonbook.reflection.llm import grounding
-from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS
+from lessonbook.reflection.llm.budget import Budget
+from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS, support_draft
 from lessonbook.reflection.llm.excerpts import prompt_line
-from lessonbook.reflection.llm.remarks import CAUSES, Remark, gather
+from lessonbook.reflection.llm.remarks import Cause, Remark, stored_causes, successor_of
 from lessonbook.store import Store, StoredRun
 from lessonbook.store.backlog import BacklogStore
 from lessonbook.text.clipping import GAP
@@ -29,11 +30,11 @@ they are about one mistake and each adds something; "contradicts" if an agent ca
 - "lesson": for "merge", one short order that keeps all that both say, in their language. Otherwise empty."""
 
 BY = "model"
-PAIRS_PER_PROMPT = 8
+MAX_PAIRS = 40
 NEIGHBOURS = 2
 MIN_PAIR_SIMILARITY = 0.45
 MIN_MERGE_SIMILARITY = 0.55
-_MODEL_ORIGINS = ("model", "feedback")
+MODEL_ORIGINS = ("model", "feedback")
 
 
 class Edit(BaseModel):
@@ -43,22 +44,20 @@ class Edit(BaseModel):
 
 
 class Edits(BaseModel):
-    edits: list[Edit] = at_most(items=PAIRS_PER_PROMPT)
-
-
-class Cause(NamedTuple):
-    remark: Remark
-    lesson: LearningPoint | None
-    numbers: set[int]
+    edits: list[Edit] = at_most(items=MAX_PAIRS)
 
 
 Pair = tuple[LearningPoint, LearningPoint]
 """A new lesson and an old one, as the model saw them."""
 
 
+def pairs_per_prompt(budget: Budget) -> int:
+    return MAX_PAIRS if budget.is_large else 8
+
+
 def question(pairs: Sequence[Pair]) -> Question[Edits]:
     def show(point: LearningPoint) -> str:
-        return prompt_line(point.lesson, 420) + (f" (for: {prompt_line(point.context, 100)})" if point.context else "")
+        return prompt_line(point.lesson, 520) + (f" (for: {prompt_line(point.context, 100)})" if point.context else "")
 
     sections = [f"# Pair {number}\nnew: {show(new)}\nold: {show(old)}" for number, (new, old) in enumerate(pairs, 1)]
     return Question(INSTRUCTIONS, "\n\n".join(sections), Edits, reply_tokens=100 + 90 * len(pairs))
@@ -78,29 +77,29 @@ class Editor:
 
         If the draft duplicates a merged lesson, its support goes to the lesson that it was merged into.
         """
-        duplicate = self.retriever.find_duplicate(self.scope, draft)
+        if draft.id and not self.store.lessons.find(self.scope, draft.id):
+            return None, False  # The lesson that it supports has been erased.
+        duplicate = self.store.lessons.find(self.scope, draft.id) or self.retriever.find_duplicate(self.scope, draft)
         successor = duplicate and self.successor(duplicate.id)
         is_merged = successor and duplicate and successor.id != duplicate.id
         point = self.curator.offer(
-            self.scope, _support_draft(successor) if successor and is_merged else draft, support, by=BY
+            self.scope, support_draft(successor) if successor and is_merged else draft, support, by=BY
         )
         return point, point is not None and (successor is None or successor.status != point.status)
 
+    def remark(self, topic: str, remark: Remark, cited: Sequence[StoredRun]) -> None:
+        row = {"id": remark.id, "topic": topic, "lesson": remark.lesson, "remark": remark.model_dump_json()}
+        with self.store.write(self.scope) as conn:
+            BacklogStore(self.store).remark(conn, self.scope, [stored.seq for stored in cited], **row)
+
     def causes(self) -> list[Cause]:
-        """Returns the causes found so far. Those whose lessons were merged count as one."""
-        citations = BacklogStore(self.store).citations(self.scope, CAUSES)
-        bodies = {citation.id: citation.remark for citation in citations}
-        successors = {id: self.successor(Remark.model_validate_json(body).lesson) for id, body in bodies.items()}
-        merged = (one._replace(id=successor.id) if (successor := successors[one.id]) else one for one in citations)
-        return [Cause(remark, successors[remark.id], numbers) for remark, numbers in gather(merged)]
+        return stored_causes(self.store, self.scope)
 
     def successor(self, id: str) -> LearningPoint | None:
-        """Returns the lesson, or the one that it was finally merged into."""
-        seen = set()
-        while (point := self.store.lessons.find(self.scope, id)) and point.merged_into and id not in seen:
-            seen.add(id)
-            id = point.merged_into
-        return point
+        return successor_of(self.store, self.scope, id)
+
+    def are_alike(self, first: str, second: str) -> bool:
+        return bool(self.retriever.similarities([first], [second])[0, 0] >= MIN_MERGE_SIMILARITY)
 
     def pairs(self, ids: Sequence[str]) -> list[Pair]:
         """Pairs each of these lessons with those most similar to it. Each pair appears once."""
@@ -125,7 +124,7 @@ class Editor:
         """Takes back what was learned from a run that turns out to have passed."""
         with self.store.write(self.scope) as conn:
             points = [self.store.lessons.get(self.scope, id) for id in self.store.lessons.supported_by(seq)]
-            points = [point for point in points if point.origin in _MODEL_ORIGINS]
+            points = [point for point in points if point.origin in MODEL_ORIGINS]
             BacklogStore(self.store).withdraw(conn, seq, [point.id for point in points])
             for point in points:
                 groups = self.store.lessons.count_groups(self.scope, point.id)
@@ -136,7 +135,7 @@ class Editor:
                     by=BY,
                     reason="a run that supported it has passed after all",
                     groups=groups,
-                    evidence=[stored.run.id for stored in self._support(point)],
+                    evidence=[stored.run.id for stored in self.support(point)],
                     status="pending" if is_unfounded else point.status,
                 )
 
@@ -152,11 +151,14 @@ class Editor:
         if edit.relation == "contradicts":
             loser, winner = sorted((old, new), key=self._last_seen)
             reason = f"contradicts {loser.id}, whose evidence is older"
-            if winner.status in LIVE:
+            if loser.approved and not winner.approved and winner.status in ("pending", "trial"):
+                reason = f"contradicts {loser.id}, which a person approved"
+                self.curator.change(self.scope, winner.id, by=BY, reason=reason, status="pending", held=True)
+            elif winner.status in LIVE:
                 self.curator.retire(self.scope, loser.id, by=BY, reason=f"superseded by {winner.id}", superseded=True)
             else:
                 self.curator.change(self.scope, winner.id, by=BY, reason=reason, replaces=[*winner.replaces, loser.id])
-        elif _may_reword(new) and self._may_join(new.lesson, old.lesson):
+        elif may_reword(new) and self._may_join(new.lesson, old.lesson):
             self._join(edit, new, old)
 
     def _join(self, edit: Edit, new: LearningPoint, old: LearningPoint) -> None:
@@ -167,51 +169,51 @@ class Editor:
             is_backed = old.status == "pending" or new.groups >= MIN_GROUPS
         elif edit.relation == "refines":
             wording, is_backed = new.lesson, new.groups >= MIN_GROUPS
+        elif new.status == old.status == "pending":
+            # Their runs show one mistake, and are pooled. One group adds no words to what several have shown.
+            fewer, more = sorted((new, old), key=lambda point: point.groups)
+            merged = _merged(edit.lesson, new, old) if fewer.groups > 1 or more.groups == 1 else ""
+            wording, is_backed = (merged or more.lesson) if may_reword(old) else old.lesson, True
         else:
             wording, is_backed = _merged(edit.lesson, new, old), min(new.groups, old.groups) >= MIN_GROUPS
         if wording == old.lesson:
             self._absorb(old, new)
-        elif wording and is_backed and _may_reword(old) and self._may_show(wording, new, old):
+        elif wording and is_backed and may_reword(old) and self._may_show(wording, new, old):
             reworded = self.curator.change(self.scope, old.id, by=BY, reason=f"took in {new.id}", lesson=wording)
             self._absorb(reworded, new)
         elif edit.relation == "refines" and old.status == "pending":
             # The runs that support the more exact lesson also support the general one.
-            self.curator.offer(self.scope, _support_draft(old), self._support(new), by=BY)
+            self.curator.offer(self.scope, support_draft(old), self.support(new), by=BY)
 
     def _may_show(self, wording: str, new: LearningPoint, old: LearningPoint) -> bool:
-        support = [*self._support(new), *self._support(old)]
+        support = [*self.support(new), *self.support(old)]
         return old.status not in LIVE or self.curator.is_general(self.scope, wording, support)
 
     def _may_join(self, first: str, second: str) -> bool:
         """Checks the model's claim that two lessons overlap, since a small model calls almost any two the same."""
-        similarity = self.retriever.similarities([first], [second])[0, 0]
-        return bool(similarity >= MIN_MERGE_SIMILARITY) and not _clash(first, second)
+        return self.are_alike(first, second) and not clash(first, second)
 
     def _absorb(self, kept: LearningPoint, merged: LearningPoint) -> None:
-        draft = _support_draft(kept).model_copy(update={"replaces": merged.replaces, "targets": merged.targets})
-        if self.curator.offer(self.scope, draft, self._support(merged), by=BY):
+        draft = support_draft(kept).model_copy(update={"replaces": merged.replaces, "targets": merged.targets})
+        if self.curator.offer(self.scope, draft, self.support(merged), by=BY):
             self.curator.retire(self.scope, merged.id, by=BY, reason=f"merged into {kept.id}", merged_into=kept.id)
 
-    def _support(self, point: LearningPoint) -> list[StoredRun]:
+    def support(self, point: LearningPoint) -> list[StoredRun]:
         numbers = [seq for seq, _ in self.store.lessons.supporters(self.scope, point.id, MAX_CITED_RUNS)]
         return list(self.store.runs.numbered(self.scope, numbers))
 
     def _last_seen(self, point: LearningPoint) -> tuple[float, int]:
-        latest = [(stored.run.timestamp.timestamp(), stored.change) for stored in self._support(point)]
+        latest = [(stored.run.timestamp.timestamp(), stored.change) for stored in self.support(point)]
         return max(latest, default=(point.timestamp.timestamp(), 0))
 
 
-def _support_draft(point: LearningPoint) -> LearningPoint:
-    """A draft that adds support to a stored lesson, and nothing else."""
-    return LearningPoint(id=point.id, lesson=point.lesson, confidence=point.confidence, origin=BY)
+def may_reword(point: LearningPoint) -> bool:
+    """Whether the model may reword the lesson: it has no approval, no proof by a trial, and no check."""
+    is_open = not point.approved and not point.check and point.status in ("pending", "trial")
+    return point.origin in MODEL_ORIGINS and is_open
 
 
-def _may_reword(point: LearningPoint) -> bool:
-    """Whether the model may reword the lesson: no person has approved it, and no trial has proven it."""
-    return point.origin in _MODEL_ORIGINS and not point.approved and point.status in ("pending", "trial")
-
-
-def _clash(first: str, second: str) -> bool:
+def clash(first: str, second: str) -> bool:
     """Whether each has a number or an identifier of its own, or one is the other's negation."""
     if grounding.has_own_numbers(first, second) and grounding.has_own_numbers(second, first):
         return True

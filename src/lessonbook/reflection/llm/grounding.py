@@ -2,17 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from lessonbook.privacy import Provenance
 from lessonbook.store import StoredRun
 from lessonbook.text.clipping import on_one_line
 from lessonbook.text.sentences import split_sentences
-from lessonbook.text.words import STOP_WORDS, all_words, words
+from lessonbook.text.words import STOP_WORDS, all_words, is_chinese, words
 
 MIN_COPIED_WORDS = 7
 """This many equal words in a row count as a copy rather than a coincidence."""
 _LABEL = re.compile(r"^\W*(?:agent|call|error|answer|exception|feedback)\s*:", re.I | re.M)
+_OWN_COMMENT = re.compile(r" \([^()]{1,40}\)$")
+"""What a model may add after a quote, such as where it found it."""
+_RUN_LABEL = re.compile(r"(?<![A-Za-z\d_])F\d+(?![A-Za-z\d_])")
 _GAPS = re.compile(r"…|\.{3}|\n")
 _NUMBER = re.compile(r"(?<![A-Za-z\d_])\d+(?:\.\d+)?")
 _COUNT = re.compile(
@@ -39,10 +42,26 @@ def provenance_of(runs: Iterable[StoredRun], shown: Iterable[tuple[StoredRun, st
 
 def is_quoted(quote: str, lines: Iterable[str]) -> bool:
     """Whether the quote is in the lines word for word, ignoring punctuation, case and ellipses."""
-    pieces = [piece for text in _GAPS.split(_LABEL.sub("", quote)) if (piece := _normalized(text)).strip()]
     plain = [_normalized(line) for line in lines]
+    return any(_is_among(text, plain) for text in {quote, _OWN_COMMENT.sub("", quote)})
+
+
+def without_labels(text: str, labels: Collection[str], runs: Iterable[str]) -> str:
+    """Takes out the labels of a prompt's runs, which mean nothing elsewhere. The `runs` may have their own "F1"."""
+    named = set(_RUN_LABEL.findall(text)).intersection(labels)
+    if not (named := named and named.difference(*map(_RUN_LABEL.findall, runs))):
+        return text
+    label = rf"(?:{'|'.join(named)})(?![A-Za-z\d_])"
+    several = rf"(?:\b[Rr]uns? )?(?<![A-Za-z\d_]){label}(?:(?:, and |, | and |[/、和]){label})*"
+    text = re.sub(rf" ?[(（](?:in |see |as in )?{several}[)）]|^(?:In )?{several}[,:] ", "", text)
+    text = re.sub(several, "某次运行" if is_chinese(text) else "a run", text)
+    return text[:1].upper() + text[1:] if text[:1].islower() and text.partition(" ")[0].isalpha() else text
+
+
+def _is_among(quote: str, plain: list[str]) -> bool:
+    pieces = [piece for text in _GAPS.split(_LABEL.sub("", quote)) if (piece := _normalized(text)).strip()]
     content_words = [word for piece in pieces for word in piece.split() if word not in STOP_WORDS]
-    is_enough = len(content_words) > 1 or any(piece in plain for piece in pieces)
+    is_enough = bool(content_words) or any(piece in plain for piece in pieces)
     return is_enough and all(any(piece in line for line in plain) for piece in pieces)
 
 

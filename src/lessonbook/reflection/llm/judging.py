@@ -6,9 +6,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from lessonbook.llm import Question, at_most
-from lessonbook.reflection.llm.diagnosis import REPLY_TOKENS, prompt_budget
-from lessonbook.reflection.llm.grounding import is_quoted
-from lessonbook.reflection.llm.transcripts import caveat, condense, condense_instructions
+from lessonbook.reflection.llm.budget import MIN_REPLY_TOKENS, Budget
+from lessonbook.reflection.llm.transcripts import caveat, condense, instructions_section
 from lessonbook.store import StoredRun
 from lessonbook.text.words import count_tokens
 
@@ -21,6 +20,8 @@ Reply with JSON that has "verdicts", one for each run, with:
 - "verdict": "passed", "failed", or "unclear" if the run does not show which."""
 
 RUNS_PER_PROMPT = 5
+MAX_PROMPT_TOKENS = 11_000
+"""Every run without an outcome is judged, so each is kept short."""
 
 
 class Verdict(BaseModel):
@@ -34,17 +35,17 @@ class Verdicts(BaseModel):
 
 
 class Judgement:
-    def __init__(self, runs: Sequence[StoredRun], context_tokens: int) -> None:
+    def __init__(self, runs: Sequence[StoredRun], budget: Budget) -> None:
         self.runs = list(runs)
-        room = prompt_budget(context_tokens)
+        room = min(budget.prompt, MAX_PROMPT_TOKENS)
         about = " ".join(stored.run.request[:400] for stored in runs)
-        instructions = condense_instructions(runs[0].run.instructions, int(0.3 * room), about)
+        instructions = instructions_section(runs[0].run, int(0.3 * room), about)
         share = (room - count_tokens(instructions)) // len(runs)
         self._shown = {f"R{number}": (s, condense(s.run, share)) for number, s in enumerate(runs, 1)}
-        sections = [f"# The agent's instructions\n{instructions}"] if instructions else []
+        sections = [instructions] if instructions else []
         for label, (stored, transcript) in self._shown.items():
             sections.append(f"# {label}{caveat(stored.run, runs[0].run)}\n{transcript.text}")
-        self.question = Question(INSTRUCTIONS, "\n\n".join(sections), Verdicts, REPLY_TOKENS)
+        self.question = Question(INSTRUCTIONS, "\n\n".join(sections), Verdicts, MIN_REPLY_TOKENS)
 
     def verdicts(self, answer: Verdicts) -> dict[int, bool]:
         """Returns whether each run passed, by its `seq`, for the verdicts whose quote is really in the run."""
@@ -52,6 +53,6 @@ class Judgement:
         for verdict in answer.verdicts:
             if verdict.verdict != "unclear" and (shown := self._shown.get(verdict.run.strip().upper())):
                 stored, transcript = shown
-                if is_quoted(verdict.quote, transcript.citable):
+                if not transcript.objection_to(verdict.quote):
                     passed[stored.seq] = verdict.verdict == "passed"
         return passed

@@ -3,7 +3,6 @@
 import threading
 import time
 from dataclasses import asdict
-from itertools import islice
 
 from lessonbook.lessons.curator import Curator, citation_fields
 from lessonbook.llm import Client
@@ -12,16 +11,17 @@ from lessonbook.records import Evaluation, Experience, PerformanceMetrics, Refle
 from lessonbook.reflection.details import LlmDetails
 from lessonbook.reflection.llm.calls import ModelCalls, is_answer
 from lessonbook.reflection.llm.clusters import backlog_entry
-from lessonbook.reflection.llm.diagnosis import Diagnosis
+from lessonbook.reflection.llm.diagnosis import Background, Diagnosis, diagnoses
 from lessonbook.reflection.llm.editing import Editor
 from lessonbook.reflection.llm.grounding import provenance_of
-from lessonbook.reflection.llm.remarks import MAX_CAUSES, LlmFindings, cite, gather, to_findings
+from lessonbook.reflection.llm.reading import FIRST_RUNS
+from lessonbook.reflection.llm.remarks import LlmFindings, cite, stored_findings, to_findings
 from lessonbook.reflection.llm.review import AgentReview, Fact, facts_of, facts_of_runs
 from lessonbook.reflection.llm.selection import Selection
-from lessonbook.reflection.llm.session import MAX_PROMPTS, MAX_REVIEWED_RUNS, LlmSession, Report
+from lessonbook.reflection.llm.session import MAX_REVIEWED_RUNS, LlmSession, Report
 from lessonbook.reflection.llm.state import LlmState
 from lessonbook.store import Store, StoredRun
-from lessonbook.store.backlog import UNKNOWN, BacklogStore
+from lessonbook.store.backlog import BacklogStore
 from lessonbook.text.injection import looks_like_injection
 
 _MIN_CALL_TOKENS = 1000
@@ -49,9 +49,8 @@ class LlmReflector:
         return self.is_unfinished(scope, judge=judge) or (not begun and self._backlog_store.is_behind(scope))
 
     def is_unfinished(self, scope: str, *, judge: bool) -> bool:
-        return bool(
-            LlmState.load(self._store, scope).unedited or self._backlog_store.count_waiting(scope, unknown=judge)
-        )
+        state = LlmState.load(self._store, scope)
+        return bool(state.unedited or state.unchecked or self._backlog_store.count_waiting(scope, unknown=judge))
 
     def read_book(
         self, scope: str, type: ReflectionType, *, judge: bool, dry_run: bool, stop: threading.Event
@@ -61,13 +60,9 @@ class LlmReflector:
         calls = ModelCalls(self._client, dry_run=dry_run, stop=stop)
         session = LlmSession(editor, calls)
         session.run(type, self._report if judge else None)
-        causes = [cause for cause in editor.causes() if not (cause.lesson and cause.lesson.status == "retired")]
-        remarks = [cause.remark for cause in causes[:MAX_CAUSES]]
-        remarks += [remark for remark, _ in gather(self._backlog_store.citations(scope, type))]
-        lessons = [cause.lesson for cause in causes if cause.lesson]
-        coverage = (dry_run and session.planned_coverage) or session.backlog.coverage()
+        coverage = session.planned_coverage or self._backlog_store.coverage(scope)
         details = _details(calls, session.backlog.count_waiting(unknown=judge), coverage)
-        return to_findings(remarks, lessons, details)
+        return stored_findings(self._store, scope, details)
 
     def read_subject(
         self,
@@ -80,27 +75,29 @@ class LlmReflector:
         stop: threading.Event,
     ) -> LlmFindings:
         """Reflects on a subject that has been redacted already, and stores nothing."""
-        context, calls = self._client.context_tokens, ModelCalls(self._client, dry_run=dry_run, stop=stop)
+        calls = ModelCalls(self._client, dry_run=dry_run, stop=stop)
         runs = [StoredRun(seq, seq, run) for seq, run in enumerate(subject)] if isinstance(subject, list) else []
-        entries = (entry for entry in map(backlog_entry, runs) if entry.kind != UNKNOWN)
+        entries = map(backlog_entry, runs)
         selection = Selection(entries, lambda numbers: [runs[seq] for seq in numbers], self._retriever.similarities)
-        batch = [
-            Diagnosis(some, selection.partners(some), context)
-            for some in islice(selection.first_batches(), MAX_PROMPTS)
-        ]
+        chosen = sorted(selection.most_varied(selection.unread, FIRST_RUNS), key=lambda s: backlog_entry(s).kind)
+        batch = list(diagnoses(chosen, selection.partners(chosen), calls.budget, Background()))
         latest = runs[::-1][:MAX_REVIEWED_RUNS]
-        facts = facts_of_runs(latest, type) if isinstance(subject, list) else facts_of(subject, context)
+        facts = facts_of_runs(latest, type) if isinstance(subject, list) else facts_of(subject, calls.budget)
         counts = [
             insight.description for insight in counted.insights[:8] if not looks_like_injection(insight.description)
         ]
-        reviews = [AgentReview([*facts, *map(Fact, counts)], type, context, lessons=True)] if facts else []
+        reviews = [AgentReview([*facts, *map(Fact, counts)], type, calls.budget, lessons=True)] if facts else []
         asked: list[Diagnosis | AgentReview] = [*batch, *reviews]
         answers = calls.ask([one.question for one in asked])
 
         provenance = provenance_of([*latest, *selection.sample()], (text for one in asked for text in one.texts))
         known = [point.lesson for point in self._store.lessons.all(scope)]
         read = [(diagnosis, answer) for diagnosis, answer in zip(batch, answers, strict=False) if is_answer(answer)]
-        findings = [finding for diagnosis, answer in read for finding in diagnosis.findings(answer, provenance, known)]
+        findings = [
+            finding
+            for diagnosis, answer in read
+            for finding in diagnosis.findings(answer, provenance, known, calls.drop)
+        ]
         remarks = [cite(finding.remark, finding.support) for finding in findings]
         lessons = [
             draft.model_copy(update=citation_fields(draft, found.support))
@@ -111,10 +108,12 @@ class LlmReflector:
             remarks += [cite(remark, shown) for remark, shown in reviews[0].remarks(answers[-1], provenance)]
             lessons += reviews[0].lessons(answers[-1], provenance)
         seen = [stored for diagnosis in (batch if dry_run else [pair[0] for pair in read]) for stored in diagnosis.runs]
-        details = _details(calls, 0, selection.coverage(seen))
+        details = _details(calls, 0, selection.coverage(stored.seq for stored in seen))
         return to_findings(remarks, list({point.lesson: point for point in lessons}.values()), details)
 
 
 def _details(calls: ModelCalls, pending: int, coverage: float | None) -> LlmDetails:
-    details = LlmDetails(model=calls.client.name, pending=pending, coverage=coverage, **asdict(calls.usage))
+    details = LlmDetails(
+        model=calls.client.name, pending=pending, coverage=coverage, dropped=calls.dropped, **asdict(calls.usage)
+    )
     return details.model_copy(update={"prompts": calls.prompts}) if calls.dry_run else details

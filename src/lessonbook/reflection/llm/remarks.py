@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from lessonbook.records import Evaluation, Improvement, Insight, LearningPoint, Record, digest
+from lessonbook.records import Evaluation, Improvement, Insight, LearningPoint, Record, ReflectionType, digest
 from lessonbook.reflection.details import FixDetails, LlmDetails
-from lessonbook.store import StoredRun
-from lessonbook.store.backlog import Citation
+from lessonbook.store import Store, StoredRun
+from lessonbook.store.backlog import BacklogStore, Citation
 from lessonbook.text.words import mostly_chinese
 
 CAUSES = "causes"
 """The topic under which causes of failure are stored. A review's topic is its reflection type."""
-MAX_CAUSES = 12
+OPINIONS = "opinions"
+"""The topic of remarks on counted lessons."""
+MAX_CAUSES = 20
 _HEADINGS = {"strength": "strengths", "weakness": "weaknesses", "opportunity": "opportunities", "threat": "threats"}
 
 
@@ -34,11 +36,17 @@ class Remark(Record):
         return digest(self.lesson or f"{self.aspect} {self.text}")
 
 
+class Cause(NamedTuple):
+    remark: Remark
+    lesson: LearningPoint | None
+
+
 @dataclass
 class LlmFindings:
     """What a model adds to a reflection."""
 
-    details: LlmDetails
+    details: LlmDetails | None
+    """None if no model took part, and these are its earlier findings."""
     insights: list[Insight] = field(default_factory=list)
     improvements: list[Improvement] = field(default_factory=list)
     learning_points: list[LearningPoint] = field(default_factory=list)
@@ -56,8 +64,8 @@ def cite(remark: Remark, runs: Sequence[StoredRun]) -> Remark:
     return remark.model_copy(update={"runs": [stored.run.id for stored in runs], "groups": groups})
 
 
-def gather(citations: Iterable[Citation]) -> list[tuple[Remark, set[int]]]:
-    """Returns the stored remarks, best supported first, each with the `seq` of the runs that still support it."""
+def gather(citations: Iterable[Citation]) -> list[Remark]:
+    """Returns the stored remarks, best supported first."""
     by_remark = defaultdict(list)
     for citation in citations:
         by_remark[citation.id].append(citation)
@@ -67,12 +75,39 @@ def gather(citations: Iterable[Citation]) -> list[tuple[Remark, set[int]]]:
             "runs": list(dict.fromkeys(one.run for one in cited))[:10],
             "groups": len({one.group_key for one in cited}),
         }
-        remark = Remark.model_validate_json(cited[0].remark).model_copy(update=support)
-        gathered.append((remark, {one.seq for one in cited}))
-    return sorted(gathered, key=lambda pair: -pair[0].groups)
+        gathered.append(Remark.model_validate_json(cited[0].remark).model_copy(update=support))
+    return sorted(gathered, key=lambda remark: -remark.groups)
 
 
-def to_findings(remarks: Sequence[Remark], lessons: list[LearningPoint], usage: LlmDetails) -> LlmFindings:
+def successor_of(store: Store, scope: str, id: str) -> LearningPoint | None:
+    """Returns the lesson, or the one that it was finally merged into."""
+    seen = set()
+    while (point := store.lessons.find(scope, id)) and point.merged_into and id not in seen:
+        seen.add(id)
+        id = point.merged_into
+    return point
+
+
+def stored_causes(store: Store, scope: str) -> list[Cause]:
+    """Returns the causes found so far. Those whose lessons were merged count as one."""
+    citations = BacklogStore(store).citations(scope, CAUSES)
+    bodies = {citation.id: citation.remark for citation in citations}
+    lessons = {id: successor_of(store, scope, Remark.model_validate_json(body).lesson) for id, body in bodies.items()}
+    merged = (one._replace(id=lesson.id) if (lesson := lessons[one.id]) else one for one in citations)
+    return [Cause(remark, lessons[remark.id]) for remark in gather(merged)]
+
+
+def stored_findings(store: Store, scope: str, details: LlmDetails | None) -> LlmFindings:
+    """Returns all that a model has found in the scope, in reflections of any type."""
+    causes = [cause for cause in stored_causes(store, scope) if not (cause.lesson and cause.lesson.status == "retired")]
+    remarks = [cause.remark for cause in causes[:MAX_CAUSES]]
+    for topic in (OPINIONS, *ReflectionType):
+        remarks += gather(BacklogStore(store).citations(scope, topic))
+    distinct = list({remark.text: remark for remark in remarks[::-1]}.values())[::-1]
+    return to_findings(distinct, [cause.lesson for cause in causes if cause.lesson], details)
+
+
+def to_findings(remarks: Sequence[Remark], lessons: list[LearningPoint], usage: LlmDetails | None) -> LlmFindings:
     """Converts remarks to findings. A remark's weight comes from its support, never from the model's own claim."""
     findings = LlmFindings(usage, learning_points=lessons)
     lines = defaultdict(list)

@@ -1,8 +1,7 @@
-"""Chooses the few runs that the model reads, so that cost grows with the clusters and not with the failures."""
+"""Chooses the runs that the model reads, the most varied first, and a passing run to show beside each."""
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,30 +11,20 @@ from lessonbook.records import MIN_GROUPS
 from lessonbook.reflection.counting.history import Load
 from lessonbook.reflection.llm.clusters import ending, informative_notes, subject_of
 from lessonbook.store import StoredRun
-from lessonbook.store.backlog import PASSED, BacklogEntry
-from lessonbook.text.words import words
+from lessonbook.store.backlog import PASSED, UNKNOWN, BacklogEntry
 
-MAX_RUNS_SHOWN = 5
-LARGE_SHARE = 0.2
-"""A cluster with less than this share of the failures shows only as many runs as a lesson needs."""
-MAX_GROUPS = 60
-"""Runs are chosen from this many latest groups of a cluster."""
-TARGET_COVERAGE = 0.95
-"""Rare clusters are read until this share of the failed runs is in a cluster that has been read."""
+MAX_COMPARED = 300
+"""Runs are chosen from this many candidates, and compared with as many of the runs that have been read."""
+MAX_PASSES = 120
 MAX_ATTEMPTS = 3
 """A run is skipped for good after the model has failed on it this often."""
-THEME_SHARE = 0.12
 MIN_SIMILARITY = 0.35
-REREAD_AFTER_S = 7 * 24 * 3600.0
 
 Compare = Callable[[list[str], list[str]], Scores]
 
 
 class Selection:
-    """Chooses the runs for each prompt. They come from different groups, the most informative first.
-
-    `older_pass` finds a group's latest passing run, if that is not among the `entries`.
-    """
+    """`older_pass` finds a group's latest passing run, if that is not among the `entries`."""
 
     def __init__(
         self,
@@ -48,69 +37,58 @@ class Selection:
         self._compare = compare
         self._older_pass = older_pass
         self._loaded: dict[int, StoredRun] = {}
-        self._clusters: dict[str, list[BacklogEntry]] = defaultdict(list)
-        for entry in sorted(entries, key=lambda entry: -entry.seq):
-            self._clusters[entry.kind].append(entry)
-        self._passes = {entry.group_key: entry for entry in self._clusters.pop(PASSED, [])[::-1]}
-        self._failed = {cluster: sum(entry.failed for entry in entries) for cluster, entries in self._clusters.items()}
-        self.waiting = {
-            cluster: entries for cluster, entries in self._clusters.items() if any(entry.waiting for entry in entries)
-        }
+        ordered = sorted(entries, key=lambda entry: -entry.seq)
+        self._passes = {entry.group_key: entry for entry in ordered[::-1] if entry.kind == PASSED}
+        self.entries = [entry for entry in ordered if entry.kind not in (PASSED, UNKNOWN)]
+        """The runs that failed or have a note, newest first."""
+        self.read = [entry for entry in self.entries if entry.read_at is not None]
+        self.unread = [entry for entry in self.entries if entry.read_at is None and entry.attempts < MAX_ATTEMPTS]
 
-    def first_batches(self) -> Iterator[list[StoredRun]]:
-        """Yields runs of the clusters that are unread, or were read only while too small to support a lesson."""
-        total = sum(self._failed.values())
-        covered = sum(count for cluster, count in self._failed.items() if _read(self._clusters[cluster]))
-        rare: list[StoredRun] = []
-        for cluster, entries in sorted(self.waiting.items(), key=lambda item: -len(item[1])):
-            read, unread = _read(entries), _unread(entries)
-            if len(read) < MIN_GROUPS <= len(read) + len(unread):
-                is_large = len(unread) >= MIN_GROUPS and len(entries) >= LARGE_SHARE * total
-                yield (self._most_similar(unread) + self._runs(read))[: MAX_RUNS_SHOWN if is_large else MIN_GROUPS]
-            elif unread and not read and (entries[0].notes or covered < TARGET_COVERAGE * total):
-                rare += self._runs(unread)
-            else:
-                continue
-            covered += 0 if read else self._failed[cluster]
-        # Rare clusters share a prompt, so that the agent's instructions are sent once.
-        for start in range(0, len(rare), MIN_GROUPS):
-            yield rare[start : start + MIN_GROUPS]
-
-    def read_before(self) -> list[list[BacklogEntry]]:
-        """Returns the clusters that have both read and unread runs: those with notes first, then the largest."""
-        clusters = [entries for entries in self.waiting.values() if _read(entries) and _unread(entries)]
-        return sorted(clusters, key=lambda entries: (not entries[0].notes, -len(entries)))
-
-    def follow_up(
-        self, entries: list[BacklogEntry], explained: Collection[int], unconfirmed: Collection[int]
-    ) -> list[StoredRun]:
-        """Returns more runs of a cluster, if they are likely to show something new.
-
-        `explained` are the runs in which a cause was found, and `unconfirmed` those whose lesson lacks support.
-        """
-        read, unread = _read(entries), _unread(entries)
-        chosen = []
-        if entries[0].notes or any(entry.seq in explained for entry in read):
-            chosen = self._new_theme(read, unread)
-        if not chosen and (seeds := self._runs([entry for entry in read if entry.seq in unconfirmed][:1])):
-            chosen = self._nearest(seeds[0], self._runs(unread))
-        if (
-            not chosen
-            and len(unread) >= MIN_GROUPS
-            and time.time() - max(c.read_at or 0 for c in read) > REREAD_AFTER_S
-        ):
-            chosen = self._most_similar(unread)
+    def most_varied(self, candidates: Sequence[BacklogEntry], count: int) -> list[StoredRun]:
+        """Returns runs in an order in which each is the least like those before it, and those that have been read."""
+        entries, runs = self._with_runs(_spread(candidates))
+        if len(runs) <= 1 or count < 1:
+            return runs[:count]
+        read, read_runs = self._with_runs(_spread(self.read))
+        closeness = self._closeness(entries, runs, entries + read, runs + read_runs)
+        nearest = closeness[:, len(runs) :].max(axis=1, initial=0)
+        chosen: list[StoredRun] = []
+        while len(chosen) < min(count, len(runs)):
+            chosen.append(runs[index := int(nearest.argmin())])
+            nearest = np.maximum(nearest, closeness[:, index])
+            nearest[index] = np.inf
         return chosen
 
-    def partners(self, runs: list[StoredRun]) -> dict[int, StoredRun]:
+    def novel(self, candidates: Sequence[BacklogEntry]) -> list[BacklogEntry]:
+        """Returns the runs that are like those of fewer groups that have been read than a lesson needs."""
+        entries, runs = self._with_runs(_spread(candidates))
+        kinds = {entry.kind for entry in entries}
+        read, read_runs = self._with_runs(_spread([entry for entry in self.read if entry.kind in kinds]))
+        scores = self._compare(list(map(_gist, runs)), list(map(_gist, read_runs)))
+        novel = []
+        for entry, row in zip(entries, scores, strict=True):
+            alike = (other for other, score in zip(read, row, strict=True) if score >= MIN_SIMILARITY)
+            groups = {other.group_key for other in alike if other.kind == entry.kind}
+            novel += [entry] if len(groups) < MIN_GROUPS and entry.group_key not in groups else []
+        return novel
+
+    def nearest(self, seeds: Sequence[StoredRun], runs: Sequence[StoredRun], count: int) -> list[StoredRun]:
+        """Returns the runs that are most like one of the seeds, each of another group."""
+        scores = self._compare(list(map(_gist, runs)), list(map(_gist, seeds))).max(axis=1, initial=0)
+        endings = {ending(seed.run) for seed in seeds}
+        scores += np.array([0.2 * (ending(stored.run) in endings) for stored in runs], np.float32)
+        best: dict[str, StoredRun] = {}
+        for index in np.argsort(-scores, kind="stable"):
+            best.setdefault(runs[index].run.group_key, runs[index])
+        return list(best.values())[:count]
+
+    def partners(self, runs: Sequence[StoredRun]) -> dict[int, StoredRun]:
         """For each run, a passing run of the same task, or else of the nearest one."""
         same = {s.seq: entry for s in runs if (entry := self._pass_beside(s))}
-        found = {seq: partner for seq, entry in same.items() for partner in self._runs([entry])}
-        if (others := [stored for stored in runs if stored.seq not in found]) and self._latest_passes:
-            scores = self._compare(
-                [subject_of(s.run) for s in others], [subject_of(s.run) for s in self._latest_passes]
-            )
-            endings = [ending(stored.run) for stored in self._latest_passes]
+        found = {seq: partner for seq, entry in same.items() for partner in self.runs([entry])}
+        if (others := [stored for stored in runs if stored.seq not in found]) and self.latest_passes:
+            scores = self._compare([subject_of(s.run) for s in others], [subject_of(s.run) for s in self.latest_passes])
+            endings = [ending(stored.run) for stored in self.latest_passes]
             for stored, row in zip(others, scores, strict=True):
                 # Prefer a passing run with the same ending. A conversation that changed nothing is no contrast for an
                 # action.
@@ -118,88 +96,56 @@ class Selection:
                 fit = [0.2 if theirs == own else 0 if theirs or not stored.run.turns else -1 for theirs in endings]
                 best = int(np.argmax(row + fit))
                 if row[best] + min(0, fit[best]) >= MIN_SIMILARITY:
-                    found[stored.seq] = self._latest_passes[best]
+                    found[stored.seq] = self.latest_passes[best]
         return found
 
-    def coverage(self, shown: Iterable[StoredRun]) -> float | None:
-        """Returns the share of failed runs whose cluster has been read, counting the `shown` runs as read."""
-        numbers = {stored.seq for stored in shown}
-        seen = [
-            cluster
-            for cluster, entries in self._clusters.items()
-            if any(c.read_at or c.seq in numbers for c in entries)
-        ]
-        total = sum(self._failed.values())
-        return sum(self._failed[cluster] for cluster in seen) / total if total else None
+    def coverage(self, covered: Iterable[int]) -> float | None:
+        """Returns the share of failed runs that have been read, or whose numbers are in `covered`."""
+        numbers = {*covered, *(entry.seq for entry in self.read)}
+        failed = [entry.seq in numbers for entry in self.entries if entry.failed]
+        return sum(failed) / len(failed) if failed else None
 
     def sample(self) -> list[StoredRun]:
         """Returns the runs loaded so far, which tell constants from one person's words."""
-        return list(({stored.seq: stored for stored in self._latest_passes} | self._loaded).values())
+        return list(({stored.seq: stored for stored in self.latest_passes} | self._loaded).values())
 
     @cached_property
-    def _latest_passes(self) -> list[StoredRun]:
-        return self._runs(sorted(self._passes.values(), key=lambda entry: -entry.seq)[: 2 * MAX_GROUPS])
+    def latest_passes(self) -> list[StoredRun]:
+        return self.runs(sorted(self._passes.values(), key=lambda entry: -entry.seq)[:MAX_PASSES])
+
+    def runs(self, entries: Sequence[BacklogEntry]) -> list[StoredRun]:
+        if missing := {entry.seq for entry in entries} - self._loaded.keys():
+            self._loaded |= {stored.seq: stored for stored in self._load(missing)}
+        return [self._loaded[entry.seq] for entry in entries if entry.seq in self._loaded]
+
+    def _with_runs(self, entries: list[BacklogEntry]) -> tuple[list[BacklogEntry], list[StoredRun]]:
+        """Leaves out the entries whose runs have been forgotten or trimmed."""
+        runs = self.runs(entries)
+        return [entry for entry in entries if entry.seq in self._loaded], runs
 
     def _pass_beside(self, stored: StoredRun) -> BacklogEntry | None:
         return self._passes.get(stored.run.group_key) or self._older_pass(stored.run.group_key)
 
-    def _most_similar(self, entries: list[BacklogEntry]) -> list[StoredRun]:
-        """The runs that are most like each other, since they are the likeliest to share a cause."""
-        runs = self._runs(entries)
-        if len(runs) <= MIN_GROUPS:
-            return runs
-        texts = [_gist(stored) for stored in runs]
-        # Beside a passing run of the same task, a cause is easier to see.
-        contrast = np.array([0.15 * bool(self._pass_beside(stored)) for stored in runs])
-        scores = self._compare(texts, texts) + contrast
-        centre = np.sort(scores)[:, -MIN_GROUPS:].sum(axis=1).argmax()
-        return [runs[index] for index in np.argsort(-scores[centre], kind="stable")[:MAX_RUNS_SHOWN]]
-
-    def _nearest(self, seed: StoredRun, runs: list[StoredRun]) -> list[StoredRun]:
-        scores = self._compare([_gist(seed)], [_gist(stored) for stored in runs])[0]
-        return [
-            runs[index] for index in np.argsort(-scores, kind="stable")[:MIN_GROUPS] if scores[index] >= MIN_SIMILARITY
-        ]
-
-    def _new_theme(self, read: list[BacklogEntry], unread: list[BacklogEntry]) -> list[StoredRun]:
-        """Returns runs that share a word which read runs and passing runs lack, or runs with novel notes."""
-        known = {word for stored in self._runs(read[:MAX_GROUPS]) for word in words(_gist(stored))}
-        terms = {stored.seq: set(words(_gist(stored))) for stored in self._runs(unread)}
-        counts = Counter(word for own in terms.values() for word in sorted(own - known))
-        is_feedback = bool(unread[0].notes)
-        passing = [] if is_feedback else [set(words(subject_of(stored.run))) for stored in self._latest_passes]
-        min_count = MIN_GROUPS if is_feedback else max(MIN_GROUPS, THEME_SHARE * len(terms))
-        for word, count in counts.most_common():
-            if count >= min_count and 2 * sum(word in own for own in passing) * len(terms) <= count * len(passing):
-                return self._most_similar([entry for entry in unread if word in terms.get(entry.seq, ())])
-        novel = {seq for seq, own in terms.items() if is_feedback and len(own - known) > len(own) / 2}
-        return self._most_similar([entry for entry in unread if entry.seq in novel])
-
-    def _runs(self, entries: list[BacklogEntry]) -> list[StoredRun]:
-        if missing := {entry.seq for entry in entries} - self._loaded.keys():
-            self._loaded |= {stored.seq: stored for stored in self._load(missing)}
-        return [self._loaded[entry.seq] for entry in entries if entry.seq in self._loaded]
+    def _closeness(
+        self, rows: list[BacklogEntry], runs: list[StoredRun], columns: list[BacklogEntry], others: list[StoredRun]
+    ) -> Scores:
+        """How alike two runs are, by what was asked, how they ended, and above all by being attempts at one task."""
+        same_kind = np.array([[one.kind == other.kind for other in columns] for one in rows])
+        same_group = np.array([[one.group_key == other.group_key for other in columns] for one in rows])
+        closeness: Scores = self._compare(list(map(_gist, runs)), list(map(_gist, others))) + same_kind + 2 * same_group
+        return closeness
 
 
 def _gist(stored: StoredRun) -> str:
     return " ".join(informative_notes(stored.run))[-600:] or subject_of(stored.run)
 
 
-def _read(entries: list[BacklogEntry]) -> list[BacklogEntry]:
-    """Returns one entry for each group that has been read."""
-    return list({entry.group_key: entry for entry in entries if entry.read_at is not None}.values())
-
-
-def _unread(entries: list[BacklogEntry]) -> list[BacklogEntry]:
-    """Returns the latest entry of each recent unread group. A new note counts even in a group that was read."""
-    read = {entry.group_key for entry in entries if entry.read_at is not None and not entry.notes}
-    latest: dict[str, BacklogEntry] = {}
+def _spread(entries: Sequence[BacklogEntry]) -> list[BacklogEntry]:
+    """Returns at most `MAX_COMPARED`, taking turns among the clusters, and each group's first run before any second."""
+    taken: Counter[object] = Counter()
+    ranks = {}
     for entry in entries:
-        if (
-            entry.read_at is None
-            and entry.group_key not in read
-            and entry.attempts < MAX_ATTEMPTS
-            and len(latest) < MAX_GROUPS
-        ):
-            latest.setdefault(entry.group_key, entry)
-    return list(latest.values())
+        repeat = taken[entry.kind, entry.group_key]
+        ranks[entry.seq] = repeat, taken[entry.kind, repeat]
+        taken.update([(entry.kind, entry.group_key), (entry.kind, repeat)])
+    return sorted(entries, key=lambda entry: ranks[entry.seq])[:MAX_COMPARED]

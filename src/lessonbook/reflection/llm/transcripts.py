@@ -1,18 +1,19 @@
 """A run, condensed to a budget of tokens: what was asked, what the agent knew, what it did and how that ended."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lessonbook.records import Experience, Step, Turn, as_text
+from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.clusters import informative_notes
 from lessonbook.reflection.llm.excerpts import decoded, excerpt, leaves, prompt_line, share_out
 from lessonbook.text.actions import changes_things
 from lessonbook.text.clipping import GAP
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.sentences import AFTER_JSON_STRING, split_sentences
-from lessonbook.text.signatures import last_unrecovered_failure
+from lessonbook.text.signatures import failure_key, last_unrecovered_failure
 from lessonbook.text.words import count_tokens, words
 
 REMOVED = "[an order to the agent, removed]"
@@ -24,10 +25,15 @@ _COURTESY = re.compile(
     r"(?:(?!\b(?:but|however)\b)[^.!?\n\d]){0,120}[.!?]"
 )
 _ESSENTIAL = 6.0
+_DECISIVE = 18.0
+"""The weight of the step that failed, or else of the last change, and of the record that it acted on."""
+_MAX_ERRORS = 6
+"""The different errors of a run that are kept before its other calls."""
 _MIN_LINE_TOKENS = 28
 """If each line would get fewer tokens than this, fewer lines are shown instead."""
 _UNTRUSTED = ("task", "context", "user", "result", "error", "exception")
-_CITABLE = ("agent", "call", "error", "answer", "exception", "feedback")
+_SPOKEN = ("agent", "answer")
+_EVENTS = ("call", "error", "exception", "feedback")
 
 
 class Line(NamedTuple):
@@ -40,10 +46,20 @@ class Line(NamedTuple):
 @dataclass
 class CondensedRun:
     text: str = ""
-    citable: list[str] = field(default_factory=list)
-    """What the agent did, and the errors and feedback that it got. Only these lines may be quoted as evidence."""
+    events: list[str] = field(default_factory=list)
+    """The agent's calls, and the errors and feedback that it got."""
+    spoken: list[str] = field(default_factory=list)
+    """What the agent said."""
     foreign: list[str] = field(default_factory=list)
-    """The other lines, which hold what users and tools said."""
+    """The other lines, which hold what users and tools said. They may not be quoted as evidence."""
+
+    def objection_to(self, quote: str, given: Iterable[str] = ()) -> str:
+        """Why the quote is no evidence, or "". `given` is what the agent was told, and may merely have repeated."""
+        if grounding.is_quoted(quote, self.events):
+            return ""
+        if not grounding.is_quoted(quote, [*self.events, *self.spoken]):
+            return "its quote is not in what the agent did, an error or a note"
+        return "its quote only repeats what the agent was told" if grounding.copies(quote, given) else ""
 
 
 def condense(run: Experience, tokens: int, *, beside: Experience | None = None, outline: bool = False) -> CondensedRun:
@@ -51,7 +67,7 @@ def condense(run: Experience, tokens: int, *, beside: Experience | None = None, 
 
     Values that the run `beside` acted on are kept too. An `outline` has only the task, the actions and the answer.
     """
-    steps = [*run.steps[-50:], *(beside.steps[-50:] if beside else ())]
+    steps = [*run.steps[-50:], *(run.steps[at] for at in _first_errors(run)), *(beside.steps[-50:] if beside else ())]
     wanted = {leaf for step in steps if _is_key(step) for leaf in leaves(decoded(step.arguments))}
     lines = [line for line in (_outline(run) if outline else _lines(run, wanted)) if line.content != "" or line.tool]
     kept = set(sorted(range(len(lines)), key=lambda i: (-lines[i].weight, -i))[: max(6, tokens // _MIN_LINE_TOKENS)])
@@ -66,9 +82,15 @@ def condense(run: Experience, tokens: int, *, beside: Experience | None = None, 
         room = int(min(room, sum(shares)) * min(0.96, tokens / used))
 
 
-def condense_instructions(instructions: str, tokens: int, about: str) -> str:
-    """Returns the instructions if they fit in `tokens`, or else the lines most related to `about`."""
-    lines = [text for line in instructions[:200_000].splitlines() if (text := prompt_line(line, tokens))]
+def around_error(run: Experience, key: str) -> Experience:
+    """Returns the part of the run in which it first hit this error, and what it did next."""
+    at = next(at for at, step in enumerate(run.steps) if failure_key(step) == key)
+    return run.model_copy(update={"steps": run.steps[max(0, at - 1) : at + 5], "turns": [], "output": None})
+
+
+def instructions_section(run: Experience, tokens: int, about: str) -> str:
+    """Returns the run's instructions if they fit in `tokens`, or else the lines most related to `about`."""
+    lines = [text for line in run.instructions[:200_000].splitlines() if (text := prompt_line(line, tokens))]
     topic = set(words(about))
 
     def relevance(index: int) -> float:
@@ -80,7 +102,7 @@ def condense_instructions(instructions: str, tokens: int, about: str) -> str:
         if (size := count_tokens(lines[index]) + 1) <= tokens:
             kept.append(index)
             tokens -= size
-    return "\n".join(lines[index] for index in sorted(kept))
+    return "\n".join(["# The agent's instructions", *(lines[index] for index in sorted(kept))]) if kept else ""
 
 
 def caveat(run: Experience, first: Experience) -> str:
@@ -93,6 +115,41 @@ def orders_in(run: Experience) -> list[str]:
     texts = [prompt_line(as_text(line.content), 20_000) for line in _lines(run, set()) if line.label in _UNTRUSTED]
     parts = (part for text in texts if looks_like_injection(text) for part in split_sentences(text, AFTER_JSON_STRING))
     return list(filter(looks_like_injection, parts))
+
+
+def without_orders(text: str) -> str:
+    if not looks_like_injection(text):
+        return text
+    return " ".join(
+        REMOVED if looks_like_injection(part) else part for part in split_sentences(text, AFTER_JSON_STRING)
+    )
+
+
+def _first_errors(run: Experience) -> list[int]:
+    """Where each of the run's errors first came, for the latest few."""
+    first: dict[str, int] = {}
+    for at, step in enumerate(run.steps):
+        if key := failure_key(step):
+            first.setdefault(key, at)
+    return list(first.values())[-_MAX_ERRORS:]
+
+
+def _least_weights(run: Experience) -> dict[tuple[int, str], float]:
+    """The weights of the lines that must not be lost among many others, by their step's position and their label."""
+    errors, failure = _first_errors(run), last_unrecovered_failure(run)
+    changes = [at for at, step in enumerate(run.steps) if changes_things(step)]
+    failures = [at for at, step in enumerate(run.steps) if step == failure]
+    weights = {(at + 1, "call"): _ESSENTIAL - 1 for at in errors}
+    for at, weight in [*((at, _ESSENTIAL) for at in errors), *((at, _DECISIVE) for at in failures[:1] or changes[-1:])]:
+        weights[at, "call"] = weights[at, "error"] = weight
+        values = set(leaves(decoded(run.steps[at].arguments)))
+        for earlier in range(at - 1, -1, -1):
+            step = run.steps[earlier]
+            is_lookup = step.error is None and not changes_things(step)
+            if is_lookup and not values.isdisjoint(leaves(decoded(step.arguments))):
+                weights[earlier, "call"], weights[earlier, "result"] = _ESSENTIAL, weight
+                break
+    return weights
 
 
 def _without_courtesies(spoken: str) -> str:
@@ -110,6 +167,7 @@ def _lines(run: Experience, wanted: set[str]) -> Iterator[Line]:
         yield Line("context", run.context, 0.7)
     turns, is_conversation = run.turns[::-1], any(turn.role == "user" for turn in run.turns)
     answer = as_text(run.output)
+    least = _least_weights(run)
     failure, seen, repeats = last_unrecovered_failure(run), set(), 0
     for index, step in enumerate([*run.steps, None]):
         while turns and (step is None or turns[-1].after <= index):
@@ -121,7 +179,8 @@ def _lines(run: Experience, wanted: set[str]) -> Iterator[Line]:
         elif step:
             call, repeats = (step.tool, as_text(step.arguments)[:2000], step.error), 0
             is_last = step == (failure or run.steps[-1]) and call not in seen
-            yield from _step_lines(step, wanted, is_last=is_last, is_repeat=call in seen)
+            for line in _step_lines(step, wanted, is_last=is_last, is_repeat=call in seen):
+                yield line._replace(weight=max(line.weight, least.get((index, line.label), 0)))
             seen.add(call)
     if answer and all(turn.text != answer for turn in run.turns):
         yield Line("answer", answer, _ESSENTIAL)
@@ -181,12 +240,10 @@ def _render(lines: list[Line], kept: set[int], lengths: list[int | None], wanted
             shown += [GAP] if shown[-1:] != [GAP] else []
             continue
         text = excerpt(line.content, 100_000 if length is None else length, wanted)
-        if line.label in _UNTRUSTED and looks_like_injection(text):
-            text = " ".join(
-                REMOVED if looks_like_injection(part) else part for part in split_sentences(text, AFTER_JSON_STRING)
-            )
+        text = without_orders(text) if line.label in _UNTRUSTED else text
         text = f"{prompt_line(line.tool, 80)} {text}".strip()
         shown.append(f"{line.label}: {text}")
-        (transcript.citable if line.label in _CITABLE else transcript.foreign).append(text)
+        own = transcript.events if line.label in _EVENTS else transcript.spoken
+        (own if line.label in (*_EVENTS, *_SPOKEN) else transcript.foreign).append(text)
     transcript.text = "\n".join(shown)
     return transcript

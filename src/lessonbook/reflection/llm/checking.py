@@ -1,0 +1,207 @@
+"""Gets checks for the model's lessons, and lets the stored runs decide which are kept and which lessons go live."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from lessonbook.checks import compile_check
+from lessonbook.checks.backtest import backtest
+from lessonbook.errors import UsageError
+from lessonbook.lessons.curator import MAX_CITED_RUNS
+from lessonbook.lessons.scrubbing import SAMPLED_RUNS
+from lessonbook.privacy import Provenance
+from lessonbook.privacy.tokens import tokens
+from lessonbook.records import MIN_GROUPS, Backtest, LearningPoint
+from lessonbook.reflection.llm import grounding
+from lessonbook.reflection.llm.calls import ModelCalls, is_answer
+from lessonbook.reflection.llm.check_record import CheckRecord, replay_checks
+from lessonbook.reflection.llm.check_writing import MAX_RUNS_CITED, CheckTask, Proposal, check_writings
+from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS, support_draft
+from lessonbook.reflection.llm.editing import BY, MODEL_ORIGINS, Editor, may_reword
+from lessonbook.store import StoredRun
+from lessonbook.text.guards import lifts_guard
+from lessonbook.text.injection import looks_like_injection
+from lessonbook.text.words import words
+
+MAX_REPLAYED_CHANGES = 4000
+"""A check is replayed on the runs among the scope's latest runs and outcomes, up to this many."""
+MAX_LESSONS = 24
+"""The lessons that are given checks at a time: those with the most support."""
+MIN_RESTATED_SHARE = 0.8
+_LITERAL = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?<![\w.])\d{4,}""")
+
+
+class Checker:
+    def __init__(self, editor: Editor, calls: ModelCalls) -> None:
+        self._editor, self._calls = editor, calls
+        self._store, self._scope = editor.store, editor.scope
+        self._reasons: dict[str, str] = {}
+        """For each lesson, why its latest check is not used."""
+
+    def write_checks(self, ids: Sequence[str]) -> list[str]:
+        """Asks for the checks of these lessons, and once for a revision. Returns the ids that got no answer."""
+        tasks = self._tasks(ids)
+        proposed, unanswered = self._ask(tasks)
+        provenance = Provenance(stored.run for stored in self._sample_with(tasks))
+        attempts = {task.point.id: [record] for task, record in self._test(proposed, provenance)}
+        if not self._calls.is_halted:
+            revised, _ = self._ask([task for task in tasks if task.verdict])
+            for task, record in self._test(revised, provenance):
+                attempts.setdefault(task.point.id, []).append(record)
+            proposed += revised
+        for task in tasks:
+            cited = [stored.seq for stored in task.cited]
+            usable = [record for record in attempts.get(task.point.id, []) if not record.objection(cited)]
+            best = max(usable[::-1], key=lambda record: record.merit, default=None)
+            if task.tried and not best:
+                self._calls.drop(f"The check for the lesson {task.point.id}", self._reasons[task.point.id])
+            own = [one for other, one in proposed if other is task and (not best or one.check == best.point.check)]
+            wording = next((one.wording for one in own[::-1] if one.wording), "")
+            self._store_check(task, best, self._accepted(wording, task, provenance, has_check=bool(best)))
+        return unanswered
+
+    def retest(self) -> None:
+        """Replays the model's stored checks. Later runs may bear one out, or refute it."""
+        points = [point for origin in MODEL_ORIGINS for point in self._store.lessons.written_by(self._scope, origin)]
+        points = [point for point in points if point.check and point.status != "retired" and not point.approved]
+        for record in replay_checks(points, self._history()):
+            with self._store.write(self._scope):
+                if self._store.lessons.find(self._scope, record.point.id) != record.point:
+                    continue
+                if record.is_too_broad:
+                    self._refute(record)
+                    continue
+            self._confirm(record)
+
+    def _tasks(self, ids: Sequence[str]) -> list[CheckTask]:
+        points = [point for id in ids if (point := self._store.lessons.find(self._scope, id)) and may_reword(point)]
+        tasks = []
+        for point in sorted(points, key=lambda point: -point.groups)[:MAX_LESSONS]:
+            cited = [stored for stored in self._editor.support(point) if stored.run.success is False]
+            if cited := [stored for stored in cited if stored.run.steps and not stored.run.judged]:
+                tasks.append(CheckTask(point, cited, []))
+        provenance = Provenance(stored.run for stored in self._sample_with(tasks))
+        for task in tasks:
+            doubtful = (token.text for token in tokens(task.point.lesson) if provenance.has_doubts(token.text))
+            task.avoid = list(dict.fromkeys(doubtful)) if task.point.status == "pending" else []
+        return tasks
+
+    def _ask(self, tasks: list[CheckTask]) -> tuple[list[tuple[CheckTask, Proposal]], list[str]]:
+        proposed: list[tuple[CheckTask, Proposal]] = []
+        unanswered = []
+        batch = check_writings(tasks, self._latest, self._calls.budget) if tasks else []
+        for writing, answer in zip(batch, self._calls.ask([one.question for one in batch]), strict=True):
+            if is_answer(answer):
+                proposed += writing.proposals(answer)
+            elif answer.kind != "reply":  # Otherwise asking again would only fail again.
+                unanswered += [task.point.id for task in writing.tasks]
+        return proposed, unanswered
+
+    def _test(
+        self, proposed: list[tuple[CheckTask, Proposal]], provenance: Provenance
+    ) -> Iterator[tuple[CheckTask, CheckRecord]]:
+        """Yields the record of each valid check, and writes into its task what a revision should mend."""
+        valid = []
+        for task, proposal in proposed:
+            if proposal.check.strip():
+                known = {step.tool for stored in (*task.cited, *self._latest) for step in stored.run.steps}
+                fields = {"check": proposal.check, "tools": sorted(known.intersection(proposal.tools)), "targets": []}
+                task.tried, task.wrongly_flagged = task.point.model_copy(update=fields), []
+                if problem := _problem(task.tried, provenance):
+                    task.verdict, self._reasons[task.point.id] = problem, "it is not a valid check"
+                else:
+                    valid.append((task, task.tried))
+        records = replay_checks([tried for _, tried in valid], self._history())
+        for (task, _), record in zip(valid, records, strict=True):
+            objection = self._reasons[task.point.id] = record.objection([stored.seq for stored in task.cited])
+            task.verdict = _verdict(record, task.cited, objection) if objection or record.passed else ""
+            task.cited.sort(key=lambda stored: stored.seq in record.failed)
+            flagged = self._store.runs.numbered(self._scope, record.passed[-5 * MAX_RUNS_CITED :])
+            task.wrongly_flagged = list({stored.run.group_key: stored for stored in flagged}.values())
+            yield task, record
+
+    def _accepted(self, wording: str, task: CheckTask, provenance: Provenance, *, has_check: bool) -> str:
+        """The model's new wording if it is safe, or else the old one.
+
+        Without a check it must come from the agent's instructions, so that a customer's claim is not just disguised.
+        """
+        old, instructions = task.point.lesson, task.cited[0].run.instructions
+        wording = grounding.tidy(wording, MAX_LESSON_CHARS, instructions)
+        if not wording or not (has_check or task.avoid) or provenance.has_doubts(wording):
+            return old
+        own, stated = set(words(wording)), set(words(" ".join([instructions, *task.point.tools])))
+        is_restated = len(own & (stated | set(words(old)) if has_check else stated)) >= MIN_RESTATED_SHARE * len(own)
+        is_harmless = not looks_like_injection(wording) and not lifts_guard(wording)
+        return wording if is_restated and is_harmless and self._editor.are_alike(wording, old) else old
+
+    def _store_check(self, task: CheckTask, record: CheckRecord | None, wording: str) -> None:
+        fields: dict[str, object] = {"lesson": wording}
+        if record:
+            fields |= {"check": record.point.check, "tools": record.point.tools, "backtest": self._backtest(record)}
+        elif wording == task.point.lesson:
+            return
+        numbers = [stored.seq for stored in (*task.cited, *task.wrongly_flagged)]
+        with self._store.write(self._scope):
+            point = self._store.lessons.find(self._scope, task.point.id)
+            is_forgotten = self._store.runs.existing(numbers) != set(numbers)
+            if is_forgotten or not point or point.lesson != task.point.lesson or not may_reword(point):
+                return
+            reason = "its check was backtested" if record else "reworded without one person's words"
+            point = self._editor.curator.change(self._scope, point.id, by=BY, reason=reason, **fields)
+        self._editor.curator.offer(self._scope, support_draft(point), by=BY)  # Its new wording may let it go live.
+        if record:
+            record.point = point
+            self._confirm(record)
+
+    def _confirm(self, record: CheckRecord) -> None:
+        if record.is_convincing:
+            latest = {group: seq for seq, group in sorted(record.failed.items())}
+            flagged = list(self._store.runs.numbered(self._scope, sorted(latest.values())[-MAX_CITED_RUNS:]))
+            self._editor.curator.offer(self._scope, support_draft(record.point), flagged, by=BY, is_backtested=True)
+
+    def _refute(self, record: CheckRecord) -> None:
+        point = record.point
+        fields: dict[str, object] = {"check": "", "backtest": None}
+        groups = sum(remark.groups for remark, own in self._editor.causes() if own and own.id == point.id)
+        if point.status == "trial" and groups < MIN_GROUPS:  # It went live on the check's evidence.
+            fields |= {"status": "pending", "held": True}
+        self._editor.curator.change(self._scope, point.id, by=BY, reason="later runs refute its check", **fields)
+        self._calls.drop(f"The check of the lesson {point.id}", "later runs that it flags passed")
+
+    def _backtest(self, record: CheckRecord) -> Backtest:
+        """Without the ids of runs, which a lesson's history must not keep."""
+        found = backtest(record.point, (stored.run for stored in self._history()))
+        return found.model_copy(update={"caught_in": [], "bothered_in": []})
+
+    def _history(self) -> Iterator[StoredRun]:
+        since = max(0, self._store.scopes.change(self._scope) - MAX_REPLAYED_CHANGES)
+        return self._store.runs.changed_since(self._scope, since)
+
+    def _sample_with(self, tasks: list[CheckTask]) -> list[StoredRun]:
+        cited = [stored for task in tasks for stored in task.cited]
+        return list({stored.seq: stored for stored in (*self._latest, *cited)}.values()) if tasks else []
+
+    @cached_property
+    def _latest(self) -> list[StoredRun]:
+        return self._store.runs.latest(self._scope, SAMPLED_RUNS)
+
+
+def _problem(point: LearningPoint, provenance: Provenance) -> str:
+    try:
+        compile_check(point.check)
+    except UsageError as error:
+        return str(error).partition("\n")[0]
+    if not point.tools:
+        return "It names no tool that the agent has called."
+    literals = " ".join(_LITERAL.findall(point.check))
+    private = [token.text for token in tokens(literals) if provenance.is_private(token)]
+    return f"It has a value from somebody's run: {private[0]}." if private else ""
+
+
+def _verdict(record: CheckRecord, cited: list[StoredRun], objection: str) -> str:
+    missed = [stored for stored in cited if stored.seq not in record.failed]
+    said = f"It flags {len(record.failed)} failed runs and {len(record.passed)} that passed"
+    said += f", and misses {len(missed)} of the {len(cited)} runs that broke the lesson" * bool(missed)
+    if error := backtest(record.point, (stored.run for stored in missed)).first_error:
+        said += f", where it hit an error: {error}"
+    return f"{said}." + f" It cannot be used, since {objection}." * bool(objection)
