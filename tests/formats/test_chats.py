@@ -222,7 +222,7 @@ def test_a_label_that_is_read_on_one_side_only_is_reported(read, chat, name, kno
     records = [{"id": at, name: word, "messages": chat()} for at, word in enumerate([unclear, unclear, known])]
     [skipped] = read(records).skipped
     assert repr(unclear) in skipped.reason and "leaves out 2 " in skipped.reason
-    assert read(records[:2]).skipped == []
+    assert len(read(records[:2]).skipped) == (name == "outcome")  # "ok" says only that a run ended.
 
 
 @pytest.mark.parametrize("word", ["0", "0.0", "no", "NaN", "None", "NULL", "FALSE", "N/A", "-"])

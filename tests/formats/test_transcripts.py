@@ -206,14 +206,16 @@ def test_as_many_results_as_calls_are_paired_in_order(read):
     assert [result for _, _, result, _ in read([trajectory("one", "two")]).steps] == ["one", "two"]
 
 
-def test_the_reward_of_a_trial_counts_once(read, tmp_path):
-    files = {"": trajectory("one"), ".cont-1": trajectory("two"), ".summarization-1-summary": trajectory()}
-    for name, content in files.items():
-        (tmp_path / f"trajectory{name}.json").write_text(json.dumps(content))
+def test_a_trial_is_one_run_whatever_else_its_folder_holds(read, tmp_path):
+    (agent := tmp_path / "agent" / "sessions").mkdir(parents=True)
+    files = {"": "one", ".cont-10": "three", ".cont-2": "two", ".summarization-1-summary": "one"}
+    for name, result in files.items():
+        (agent.parent / f"trajectory{name}.json").write_text(json.dumps(trajectory(result)))
+    (agent / "own.jsonl").write_text("\n".join(map(json.dumps, SESSION)))
     result = {"task_name": "build", "verifier_result": {"rewards": {"reward": 1}}}
     (tmp_path / "result.json").write_text(json.dumps(result))
-    runs = read(tmp_path).runs
-    assert {run.steps[0].result: (run.group, run.success) for run in runs} == {
-        "one": ("build", True),
-        "two": ("build", None),
-    }
+    log = read(tmp_path)
+    [run] = log.runs
+    assert (run.group, run.success, run.user_messages, log.skipped) == ("build", True, ["Build"], [])
+    assert [step.result for step in run.steps] == ["one", "two", "three"]
+    assert read(*agent.parent.glob("*.json")).content == log.content

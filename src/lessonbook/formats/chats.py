@@ -1,5 +1,6 @@
 """Logs with a record for each run, or for each request to the model: messages, or plain columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -36,7 +37,10 @@ from lessonbook.formats.core.scores import (
 )
 from lessonbook.formats.core.series import SnapshotSeries
 from lessonbook.formats.core.shell import repository_of_task
+from lessonbook.formats.core.text_calls import ADVICE, read_messages
 from lessonbook.formats.core.times import parse_duration, parse_time, timing
+from lessonbook.formats.core.unread import UnreadOutcomes
+from lessonbook.formats.core.usage import dollars, message_usage, model_name, usage_in
 from lessonbook.records import Experience
 from lessonbook.text.tool_errors import is_no_error
 
@@ -58,6 +62,7 @@ _SYSTEMS = (
 _REPOSITORIES = ("repository", "repo", "instance.repo")
 _STEPS = ("steps", "tool_calls", "calls", "actions")
 _REPLIES = ("response", "output", "completion", "choices")
+_CALL_LIST = re.compile(r"\w*(?:toolcalls|functioncalls|tooluses?|toolinvocations)|(?:intermediate)?steps|actions")
 _KNOWN_LISTS = frozenset(map(normalize_name, (*_STEPS, *_REPLIES, "tools")))
 
 
@@ -69,6 +74,7 @@ class Chats(Reader):
         self._sessions: dict[str, str] = {}
         self._highest = 0.0
         self._labels = OutcomeLabels()
+        self.unread_outcomes = UnreadOutcomes()
         self._unread_fields: set[str] = set()
         self._missing_fields = {name for name in (log.fields.group, log.fields.outcome) if name}
         self._unclear_time: str | None = None
@@ -85,15 +91,21 @@ class Chats(Reader):
         messages = self._messages(record)
         if messages and mini_swe_agent.is_trajectory(record, messages):
             return self.add_run(mini_swe_agent.read_trajectory(record, messages), record, named_by_task=True)
-        conversation = Conversation(messages) if messages else _columns(record)
-        replied = bool(messages) and _add_reply(conversation, record, messages or [])
+        replies, replied = _replies(record, messages) if messages else ([], False)
+        conversation = _conversation(record, messages, replies) if messages else _columns(record)
         if not conversation.instructions:
             instructions = record.first(*_SYSTEMS) or (_policy(entry.header) if entry.header else None)
             conversation.say("system", text_of(instructions))
         return self.add_run(conversation, record, request=replied)
 
     def add_run(
-        self, conversation: Conversation, record: RawRecord, *, request: bool = False, named_by_task: bool = False
+        self,
+        conversation: Conversation,
+        record: RawRecord,
+        *,
+        request: bool = False,
+        named_by_task: bool = False,
+        judged: bool = False,
     ) -> Iterable[LogItem]:
         """Converts a conversation, and the record that describes it, into a run.
 
@@ -108,7 +120,15 @@ class Chats(Reader):
         if not request and not self.log.fields.outcome:  # The status of a request is not that of its run.
             if details["success"] is None and details["score"] is None and succeeded(record):
                 details["success"] = True
-            self._labels.note(record, has_outcome=(details["success"], details["score"]) != (None, None))
+            has_outcome = (details["success"], details["score"]) != (None, None)
+            self._labels.note(record, has_outcome=has_outcome)
+            if not has_outcome:
+                self.unread_outcomes.note(record.raw)
+        if judged:
+            details["judged"] = True
+        if not request:
+            details["cost"] = dollars(record.first("cost", "total_cost", "cost_usd"))
+        conversation.model = conversation.model or model_name(record.first("model", "model_name"))
         own = self._own_id(record)
         if (
             not own
@@ -133,7 +153,10 @@ class Chats(Reader):
         yield from self._with_success(self._series.finish())
         for name in sorted(self._missing_fields):
             yield self.log.skip(None, f"no run has the field {name!r}; check its name")
-        yield from (self.log.skip(None, reason) for reason in self._labels.warnings())
+        unclear = [self.log.skip(None, reason) for reason in self._labels.warnings()]
+        yield from unclear
+        if not unclear:
+            self.log.joins.unread += (self.log.skip(None, reason) for reason in self.unread_outcomes.warnings())
         if self._unread_fields:
             names = ", ".join(name[:30] for name in sorted(self._unread_fields)[:8])
             yield self.log.skip(
@@ -245,18 +268,42 @@ def _trial(record: RawRecord) -> str | None:
     return record.name("trial", "attempt", "epoch")
 
 
-def _add_reply(conversation: Conversation, record: RawRecord, messages: list[Any]) -> bool:
-    """Adds the model's response if the log keeps it separately. Returns True if this is a log of requests."""
+def _replies(record: RawRecord, messages: list[Any]) -> tuple[list[Any], bool]:
+    """Returns the model's response if the log keeps it separately, and whether this is a log of requests."""
     reply = record.first(*_REPLIES)
     if reply is None or decode_json(reply) == messages:
-        return False
+        return [], False
     structured = reply_in(reply)
     replies = structured or ([{"role": "assistant", "content": reply}] if isinstance(reply, str) else [])
-    if replies == messages[-1:] or (not structured and reply == conversation.output):
-        return False
-    for message in replies[len(messages) :] if replies[: len(messages)] == messages else replies:
-        conversation.add(message)
-    return bool(structured)
+    if replies == messages[-1:] or (not structured and reply == Conversation(messages).output):
+        return [], False
+    return replies[len(messages) :] if replies[: len(messages)] == messages else replies, bool(structured)
+
+
+def _conversation(record: RawRecord, messages: list[Any], replies: list[Any]) -> Conversation:
+    conversation = read_messages([*messages, *replies])
+    if replies and not any(message_usage(reply).tokens for reply in replies):
+        made = sum(len(Conversation([reply]).steps) for reply in replies)
+        usage = usage_in(decode_json(record.first(*_REPLIES)), record.raw, record.first("request"))
+        conversation.charge(usage, len(conversation.steps) - made if made else len(conversation.steps))
+    if not conversation.steps:
+        _add_listed_steps(conversation, record, messages)
+    return conversation
+
+
+def _add_listed_steps(conversation: Conversation, record: RawRecord, messages: list[Any]) -> None:
+    """Some logs keep the calls in a list beside the messages. They are put before the last answer."""
+    for name, value in record.raw.items():
+        steps = decode_json(value) if _CALL_LIST.fullmatch(normalize_name(name)) else None
+        if isinstance(steps, list) and steps != messages and any(isinstance(step, dict | list) for step in steps):
+            try:
+                for step in steps:
+                    conversation.step(step)
+            except LogError, AttributeError, TypeError:
+                raise LogError(f"it shows tool use that was not understood (the field {name!r}); {ADVICE}") from None
+            for turn in conversation.turns[-1:]:
+                turn["after"] = len(conversation.steps)
+            return
 
 
 def _columns(record: RawRecord) -> Conversation:

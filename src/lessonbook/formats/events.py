@@ -12,6 +12,7 @@ from lessonbook.formats.core.fields import GROUPS, IDS, OUTPUTS, SESSION_IDS, TH
 from lessonbook.formats.core.messages import Conversation, text_of
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.scores import NOTES, SCORES, VERDICTS
+from lessonbook.formats.core.text_calls import read_messages
 
 _EVENT_FIELDS = frozenset({"id", "uuid", "error", "status", "result", "usage", "input", "duration", "durationms"})
 _RUN_FIELDS = ("outcome", "verdict", "label", "error", *NOTES)
@@ -23,6 +24,8 @@ class _Thread:
     line: int | None
     conversation: Conversation = field(default_factory=Conversation)
     about: dict[str, Any] = field(default_factory=dict)
+    messages: list[Any] = field(default_factory=list)
+    """Kept until a call is found, since the calls may be written as text."""
     gaps: int = 0
     """How many damaged lines the file had when its last line was read."""
 
@@ -54,6 +57,7 @@ class Events(Reader):
         about = {name: value for name, value in record.keys.items() if value not in (None, "")}
         if is_message(message := _message(record)):
             thread.conversation.add(message)
+            thread.messages += [] if thread.conversation.steps else [message]
         else:
             if record.first("tool", "tool_name"):
                 thread.conversation.step(about | {"tool": record.first("tool", "tool_name")})
@@ -75,6 +79,9 @@ class Events(Reader):
                 thread.conversation.note_gap()
             try:
                 with as_log_errors():
+                    if not thread.conversation.steps and not self._gaps:
+                        again = read_messages(thread.messages)
+                        thread.conversation = again if again.steps else thread.conversation
                     found = chats.add_run(thread.conversation, RawRecord(thread.about))
             except LogError as error:
                 found = [self.log.skip(thread.line, str(error))]

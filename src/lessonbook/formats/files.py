@@ -2,23 +2,30 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
 from lessonbook.errors import LogError
+from lessonbook.formats.atif import belongs_to_trial
+from lessonbook.formats.core.archives import is_archive
 from lessonbook.formats.core.fields import Fields
 from lessonbook.formats.core.joins import Joins
 from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.core.traces import Traces
-from lessonbook.formats.recognise import EXPECTED, read_stream
+from lessonbook.formats.openhands import event_number
+from lessonbook.formats.recognise import EXPECTED, read_archive, read_streams
 from lessonbook.records import Experience, Outcome, Skipped
 from lessonbook.unmade_calls import without_unmade_calls
 
-_SUFFIXES = frozenset({"", ".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", ".log", ".txt", ".traj"})
+_SUFFIXES = frozenset(
+    {"", ".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", ".log", ".txt", ".traj", ".eval", ".parquet", ".zst"}
+)
 _STDIN = "standard input"
 _NO_TRACE = "its spans hold no model or tool call, or no score names an outcome; --outcome-field chooses a score"
+_NO_IDS = "its outcomes have no id; import them with their runs, or give --id-field"
 
 ProgressCallback = Callable[[int, int | None], None]
 
@@ -44,11 +51,17 @@ def read_logs(
         items = read_logs(["logs/"], Fields(outcome="meta.passed"))
         runs = [item for item in items if isinstance(item, Experience)]
     """
-    listed = {os.fspath(path): _files(os.fspath(path), book) for path in paths}
-    files = {str(file) if file else _STDIN: file for found in listed.values() for file in found}
+    found_in = {os.fspath(path): _files(os.fspath(path), book) for path in paths}
+    everything = dict.fromkeys(file for found in found_in.values() for file in found)
+    trials = {file for file in everything if file and file.name == "trajectory.json"}
+    files: dict[str, list[Path | None]] = defaultdict(list)
+    for file in everything:
+        if not (file and trials and belongs_to_trial(file, trials)):
+            files[_log_name(file)].append(file)
+    listed = {name: [log for log in map(_log_name, found) if log in files] for name, found in found_in.items()}
     folders = {name for name in listed if name != "-" and Path(name).is_dir()}
-    named = {str(file) if file else _STDIN for name in listed.keys() - folders for file in listed[name]}
-    job = _Import(fields, progress, list(files.values()))
+    named = {log for name in listed.keys() - folders for log in listed[name]}
+    job = _Import(fields, progress, [file for found in files.values() for file in found])
     outcomes = []
     for found in job.read(files, named):
         if isinstance(found, Outcome):
@@ -58,10 +71,14 @@ def read_logs(
     yield from outcomes
     yield from (Skipped(file=file, reason=reason) for file, reason in job.empty_files.items() if file not in named)
     failures = [f"{file}: {reason}." for file, reason in job.empty_files.items() if file in named]
-    empty = (folder for folder in sorted(folders) if all(str(file) in job.empty_files for file in listed[folder]))
+    empty = (folder for folder in sorted(folders) if all(log in job.empty_files for log in listed[folder]))
     failures += [f"{folder}: no run found in this folder." for folder in empty]
     if failures:
         raise LogError("\n".join([*failures, EXPECTED]))
+
+
+def _log_name(file: Path | None) -> str:
+    return _STDIN if file is None else str(file if event_number(file) is None else file.parent)
 
 
 def _files(name: str, book: Path | None) -> list[Path | None]:
@@ -90,17 +107,18 @@ class _Import:
         self.empty_files: dict[str, str] = {}
         """The files that yielded nothing, each with the reason."""
         self._fields, self._progress, self._traces = fields, progress, Traces(fields.outcome)
-        self._joins = Joins()
+        self._joins, self._is_several = Joins(), len(files) > 1
         sizes = [file.stat().st_size for file in files if file and file.is_file()]
         self._done, self._total = 0, sum(sizes) if len(sizes) == len(files) else None
 
-    def read(self, files: dict[str, Path | None], named: set[str]) -> Iterator[LogItem]:
-        for name, file in files.items():
+    def read(self, files: dict[str, list[Path | None]], named: set[str]) -> Iterator[LogItem]:
+        for name, parts in files.items():
+            file = parts[0] and Path(name)
             if file and name not in named and file.suffix.lower() not in _SUFFIXES and not file.suffix[1:].isdigit():
                 self._advance(file.stat().st_size)
                 self.empty_files[name] = "not a log, going by its extension"
             else:
-                yield from self._file(Log(name, self._fields, self._traces, file, self._joins))
+                yield from self._file(Log(name, self._fields, self._traces, file, self._joins), parts)
         for found in self._traces.finish():
             if isinstance(found, Skipped) and self.empty_files.get(found.file, "").endswith(f"({_NO_TRACE})"):
                 self.empty_files[found.file] = f"no run found ({found.reason})"
@@ -109,30 +127,44 @@ class _Import:
         for name in self._traces.productive:
             self.empty_files.pop(name, None)
 
-    def _file(self, log: Log) -> Iterator[LogItem]:
+    def _file(self, log: Log, parts: list[Path | None]) -> Iterator[LogItem]:
         """Reads one file. Bad lines are reported only once it proves to be a log; otherwise one error is enough."""
         bad: list[Skipped] = []
         productive, rows = False, len(self._joins.rows)
-        for found in self._contents(log):
+        for found in self._contents(log, parts):
             if isinstance(found, Skipped) and not productive:
                 bad.append(found)
             else:
                 yield from (*bad, found)
                 bad, productive = [], True
         traced = log.name in self._traces.files
-        productive = productive or len(self._joins.rows) > rows
+        has_rows = len(self._joins.rows) > rows
+        # Outcomes without an id are of use only beside runs, which may be in another file.
+        productive = productive or any(row.outcome.id or self._is_several for row in self._joins.rows[rows:])
+        del self._joins.rows[len(self._joins.rows) if productive else rows :]
         yield from bad if traced or productive else ()
         if not productive:
-            first = bad[0] if bad else log.skip(None, "it is empty, or no task in it was answered")
+            first = (
+                bad[0] if bad else log.skip(None, _NO_IDS if has_rows else "it is empty, or no task in it was answered")
+            )
             cause = _NO_TRACE if traced else f"line {first.line}: {first.reason}" if first.line else first.reason
             self.empty_files[log.name] = f"no run found ({cause})"
 
-    def _contents(self, log: Log) -> Iterator[LogItem]:
+    def _contents(self, log: Log, parts: list[Path | None]) -> Iterator[LogItem]:
         try:
-            with log.path.open("rb") if log.path else nullcontext(sys.stdin.buffer) as file:
-                yield from read_stream(Stream(file, self._advance), log)
+            if log.path and is_archive(log.path):
+                with log.path.open("rb") as file:
+                    yield from read_archive(file, log)
+                self._advance(log.path.stat().st_size)
+            else:
+                yield from read_streams(self._streams(parts), log)
         except OSError as error:
             yield log.skip(None, f"it cannot be read: {error.strerror or error}")
+
+    def _streams(self, parts: list[Path | None]) -> Iterator[Stream]:
+        for path in sorted(parts, key=lambda path: (path and event_number(path)) or 0):
+            with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
+                yield Stream(file, self._advance)
 
     def _advance(self, size: int) -> None:
         self._done += size

@@ -17,14 +17,22 @@ class Outcomes(Reader):
         self._rows: list[OutcomeRow] = []
 
     def accepts(self, record: RawRecord) -> bool:
+        if _listed_verdicts(record):
+            return True
         field = self.log.fields.outcome
         has_outcome = record.first(field) is not None or record.has(field) if field else self._has_outcome(record)
         # A record with a list of objects is a run in an unknown format, and must not be mistaken for an outcome.
         nested = any(isinstance(value, list) or _is_nested(value) for value in record.raw.values())
-        return has_outcome and not nested and not self.log.fields.messages and record.has(*self._ids())
+        return has_outcome and not nested and not self.log.fields.messages and len(record.raw) > 1
 
     def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
-        if not (run := record.name(*self._ids())):
+        if verdicts := _listed_verdicts(record):
+            for task, passed in verdicts.items():
+                outcome = Outcome(id=task, success=passed)
+                self._rows.append(OutcomeRow(outcome, {"instanceid": task}, self.log.name, entry.line))
+            return ()
+        run = record.name(*self._ids()) or ""  # Without one, another column may be shared with the runs.
+        if not run and (self.log.fields.id or record.has(*self._ids())):
             raise LogError("the id is missing")
         success, score = outcome_of(record, self.log.fields.outcome)
         if success is None and score is None and not self.log.fields.outcome:
@@ -51,6 +59,14 @@ class Outcomes(Reader):
     @staticmethod
     def _has_outcome(record: RawRecord) -> bool:
         return record.has(*VERDICTS, *SCORES, *LABELS[:2], "feedback") or (record.has(*LABELS) and len(record.raw) <= 3)
+
+
+def _listed_verdicts(record: RawRecord) -> dict[str, bool]:
+    """SWE-bench reports the ids of the resolved tasks in one list, and the others in a few more."""
+    if not isinstance(resolved := record.raw.get("resolved_ids"), list):
+        return {}
+    failed = [task for name in ("unresolved_ids", "empty_patch_ids") for task in record.raw.get(name) or ()]
+    return dict.fromkeys(map(str, failed), False) | dict.fromkeys(map(str, resolved), True)
 
 
 def _is_nested(value: object) -> bool:

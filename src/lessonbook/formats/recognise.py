@@ -1,67 +1,108 @@
 """Detects the format of each record in a file, and passes the record to that format's reader."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from lessonbook.errors import LogError
+from lessonbook.formats.adk import Adk
 from lessonbook.formats.atif import Atif
 from lessonbook.formats.chats import Chats
 from lessonbook.formats.claude_code import ClaudeCode
 from lessonbook.formats.codex import Codex
+from lessonbook.formats.core.archives import archived_samples
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import CHUNK, Damage, Entry, entries
 from lessonbook.formats.core.fields import RawRecord, as_log_errors
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.streams import Stream
 from lessonbook.formats.events import Events
+from lessonbook.formats.gemini_cli import GeminiCli
+from lessonbook.formats.inspect_ai import Inspect
 from lessonbook.formats.langfuse import Langfuse
 from lessonbook.formats.langsmith import LangSmith
 from lessonbook.formats.native import Native
+from lessonbook.formats.openhands import OpenHands, OpenHandsResults
 from lessonbook.formats.otlp import Otlp
 from lessonbook.formats.outcomes import Outcomes
+from lessonbook.formats.pi import Pi
+from lessonbook.formats.swe_agent import SweAgent
 from lessonbook.formats.tables import header_of, rows
 from lessonbook.records import as_text
 
 EXPECTED = (
     "Expected JSON, JSON Lines or CSV with OpenAI or Anthropic messages, OpenTelemetry, Langfuse, LangSmith, ATIF, "
-    "a Claude Code or Codex transcript, or outcomes by id. If the messages have an unusual name, give --messages-field."
+    "Inspect, ADK, a coding agent's transcript, or outcomes by id. If the messages have an unusual name, give "
+    "--messages-field."
 )
-_FORMATS = (Native, Atif, Otlp, LangSmith, Langfuse, Codex, ClaudeCode)
+_WITH_MESSAGES = (GeminiCli, Inspect)
+"""Formats that would pass for a plain log of messages. They are tried first."""
+_FORMATS = (Native, Atif, Otlp, LangSmith, Langfuse, Codex, ClaudeCode, Pi, OpenHands, OpenHandsResults, SweAgent, Adk)
 """Tried in order, the most distinctive first. `Events`, `Chats` and `Outcomes` are tried after them."""
+_NOT_TEXT = {
+    b"PAR1": "it is a Parquet file; export it as JSON Lines, as with pandas: "
+    "read_parquet(path).to_json('runs.jsonl', orient='records', lines=True)",
+    b"ARROW1": "it is an Arrow file; export it as JSON Lines",
+    b"SQLite format 3": "it is a SQLite database; export its table of runs or messages as JSON Lines or CSV",
+    b"PK\x03\x04": "it is a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    b"\x28\xb5\x2f\xfd": "it is compressed with Zstandard; unpack it with zstd -d",
+}
 MAX_BAD_RECORDS = 10_000
 """Reading a file stops after this many bad records in a row."""
 
 
-def read_stream(stream: Stream, log: Log) -> Iterator[LogItem]:
-    readers, text = _Readers(log), stream.text()
-    try:
-        head = text.read(CHUNK)
-        if "\0" in head[:100]:
-            raise LogError("it is not text; unpack or export it first")
-        header = header_of(head, log.fields)
-        for entry in rows(head, text, *header) if header else entries(head, text):
-            if stream.fault and isinstance(entry, Damage):
-                entry.reason = f"{entry.reason}; {stream.fault}"
-            yield from readers.on_damage(entry) if isinstance(entry, Damage) else readers.read(entry)
-            if readers.bad_in_a_row >= MAX_BAD_RECORDS:
-                raise LogError(f"{MAX_BAD_RECORDS:,} bad records in a row; the rest was not read")
-        if stream.fault:
-            raise LogError(stream.fault)
-    except (LogError, UnicodeError) as error:
-        readers.on_damage(Damage("", readers.line + 1))
-        yield log.skip(None, str(error))
-    for reader in readers.used:
-        yield from reader.finish()
+def read_streams(streams: Iterable[Stream], log: Log) -> Iterator[LogItem]:
+    """Reads one log, which most formats keep in a single file."""
+    readers = _Readers(log)
+    for stream in streams:
+        yield from readers.read_all(_entries(stream, log))
+    yield from readers.finish()
+
+
+def read_archive(file: IO[bytes], log: Log) -> Iterator[LogItem]:
+    readers = _Readers(log)
+    yield from readers.read_all(archived_samples(file))
+    yield from readers.finish()
+
+
+def _entries(stream: Stream, log: Log) -> Iterator[Entry | Damage]:
+    if advice := next((advice for start, advice in _NOT_TEXT.items() if stream.starts_with(start)), None):
+        raise LogError(advice)
+    text = stream.text()
+    head = text.read(CHUNK)
+    if "\0" in head[:100]:
+        raise LogError("it is not text; unpack or export it first")
+    header = header_of(head, log.fields)
+    for entry in rows(head, text, *header) if header else entries(head, text):
+        if stream.fault and isinstance(entry, Damage):
+            entry.reason = f"{entry.reason}; {stream.fault}"
+        yield entry
+    if stream.fault:
+        raise LogError(stream.fault)
 
 
 class _Readers:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._events, self._chats = Events(log), Chats(log)
-        self._all = [*(reader(log) for reader in _FORMATS), self._events, self._chats, Outcomes(log)]
+        self._first = [reader(log) for reader in _WITH_MESSAGES]
+        self._all = [*self._first, *(reader(log) for reader in _FORMATS), self._events, self._chats, Outcomes(log)]
         self.used: dict[Reader, None] = {}
         self.line = self.bad_in_a_row = 0
+
+    def read_all(self, entries: Iterable[Entry | Damage]) -> Iterator[LogItem]:
+        try:
+            for entry in entries:
+                yield from self.on_damage(entry) if isinstance(entry, Damage) else self.read(entry)
+                if self.bad_in_a_row >= MAX_BAD_RECORDS:
+                    raise LogError(f"{MAX_BAD_RECORDS:,} bad records in a row; the rest was not read")
+        except (LogError, UnicodeError) as error:
+            self.on_damage(Damage("", self.line + 1))
+            yield self._log.skip(None, str(error))
+
+    def finish(self) -> Iterator[LogItem]:
+        for reader in self.used:
+            yield from reader.finish()
 
     def read(self, entry: Entry) -> list[LogItem]:
         self.line, self.bad_in_a_row = entry.line or self.line, self.bad_in_a_row + 1
@@ -98,7 +139,7 @@ class _Readers:
 
     def _reader_of(self, record: RawRecord) -> Reader | None:
         if self._chats.has_messages(record):
-            return self._chats
+            return next((reader for reader in self._first if reader.accepts(record)), self._chats)
         return next((reader for reader in self._all if reader.accepts(record)), None)
 
     def _each(self, values: list[Any], entry: Entry) -> list[LogItem]:
@@ -118,7 +159,7 @@ class _Readers:
 
     def _holds_run(self, value: Any) -> bool:
         """Whether the value is a whole run. A single message or outcome may be part of a run in an unknown format."""
-        whole = (reader for reader in self._all if not isinstance(reader, Events | Outcomes))
+        whole = (reader for reader in self._all if not isinstance(reader, Events | Outcomes | OpenHands | Pi))
         with suppress(LogError), as_log_errors():
             record = RawRecord(value)
             return any(reader.accepts(record) for reader in whole)

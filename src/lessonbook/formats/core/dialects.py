@@ -11,7 +11,7 @@ ROLES = {
     **dict.fromkeys(("assistant", "ai", "model", "agent", "gpt", "bot", "aimessagechunk"), "assistant"),
     **dict.fromkeys(("tool", "function", "toolresponse", "toolresult"), "tool"),
 }
-CALLS = ("_call", "-call", "tool_use")
+CALLS = ("_call", "-call", "tool_use", "toolCall")
 RESULTS = ("_call_output", "_search_output", "tool_result", "tool-result", "tool_call_response")
 """Suffixes of the `type` of a content block or item that is a tool call, or a tool result."""
 CALL_KEYS = ("functionCall", "function_call", "toolUse")
@@ -27,7 +27,7 @@ ERRORS = ("error", "error_message", "error_msg", "errorMessage", "errorText", "e
 _PART_ROLES = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
 _HOSTED = ("_search_call", "mcp_call", "code_interpreter_call", "image_generation_call")
 _CALL_IDS = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-_NAMES = ("name", "tool", "function_name", "toolName", "tool_name")
+_NAMES = ("name", "tool", "function_name", "toolName", "tool_name", "function")
 
 
 def first(holder: Mapping[str, Any], keys: Iterable[str]) -> Any:

@@ -86,7 +86,7 @@ def entries(head: str, rest: TextIO) -> Iterator[Entry | Damage]:
     while source.peek():
         line, text = source.line, None
         try:
-            value = _loads(text := source.rest_of_line())
+            value = loads(text := source.rest_of_line())
         except (ValueError, RecursionError, LogError) as error:
             yield Damage(_cause(error), line, text)
             if text is None and not source.ends_line():
@@ -111,7 +111,7 @@ def check_values(text: str, characters: str = ",[{") -> None:
         raise LogError(f"a record holds more than {MAX_VALUES:,} values")
 
 
-def _loads(text: str) -> Any:
+def loads(text: str) -> Any:
     check_values(text)
     data = text if text.isascii() else text.encode()  # Raises if the file held bytes that could not be decoded.
     try:
@@ -240,7 +240,7 @@ class _Source:
                 check_values(self.text)
             else:
                 if end < len(self.text) - 16 or not self._grow():  # A number may go on beyond the window.
-                    value = _loads(self.text[self.at : end])
+                    value = loads(self.text[self.at : end])
                     self._move(end)
                     return value
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from lessonbook.formats.core.fields import RawRecord
+from lessonbook.formats.core.fields import GROUPS, IDS, USERS, RawRecord, normalize_name
 from lessonbook.records import Outcome, Skipped
+from lessonbook.text.plurals import counted
 
 _MAX_KEY = 200
 _NOT_KEYS = frozenset({"task", "input", "output", "success", "score", "reward", "status", "result", "label", "outcome"})
-_ATTEMPTS = frozenset({"trial", "attempt", "epoch", "model"})
+_NOT_IDS = frozenset(map(normalize_name, ("trial", "attempt", "epoch", "model", "user", *USERS)))
+_IDS = frozenset(map(normalize_name, (*IDS, *GROUPS, "sample_id", "task_name")))
 
 
 class OutcomeRow(NamedTuple):
@@ -31,6 +33,10 @@ def keys_of(record: RawRecord) -> dict[str, str]:
 class Joins:
     def __init__(self) -> None:
         self.rows: list[OutcomeRow] = []
+        self.unread: list[Skipped] = []
+        """Notices of fields that may hold outcomes. They are needless if a file of outcomes came with the runs."""
+        self.merged_into: dict[str, str] = {}
+        """For the id of a trace or a record that became a part of a conversation, the id of its run."""
         self._runs: dict[str, tuple[str, dict[str, str]]] = {}
 
     def add_run(self, id: str, record: RawRecord, file: str) -> None:
@@ -46,17 +52,24 @@ class Joins:
             files[row.file].append(row)
         for file, rows in files.items():
             column, index = self._shared_column(rows)
-            unclear = 0
+            unclear, unknown = 0, 0
             for row in rows:
                 runs = self._closest(row, index.get(row.keys.get(column, ""), []))
                 unclear += len(runs) > 1
                 if len(runs) == 1 or (not runs and row.outcome.id):
-                    yield row.outcome.model_copy(update={"id": runs[0]}) if runs else row.outcome
+                    id = runs[0] if runs else row.outcome.id
+                    yield row.outcome.model_copy(update={"id": self.merged_into.get(id, id)})
                 elif not runs:
-                    yield Skipped(file=file, line=row.line, reason="no run shares an id with this outcome")
+                    unknown += 1
             if unclear:
-                reason = f"{unclear:,} outcomes were left out: several runs have their {column}; add each run's id"
+                reason = (
+                    f"{counted(unclear, 'outcome')} left out: several runs have the same {column}; add each run's id"
+                )
                 yield Skipped(file=file, reason=reason)
+            if unknown:
+                reason = f"{counted(unknown, 'outcome')} left out: no run of this import shares an id with them"
+                yield Skipped(file=file, reason=f"{reason}; import both together, or give --id-field")
+        yield from () if self.rows else self.unread
 
     def _shared_column(self, rows: list[OutcomeRow]) -> tuple[str, dict[str, list[str]]]:
         """The column that tells most of the runs apart, and the runs with each of its values."""
@@ -66,11 +79,16 @@ class Joins:
             for name, key in values.intersection(keys.items()):
                 indexes[name][key].append(id)
         distinct = Counter(name for name, _ in values)
-        # A column such as `model` is shared too, but few rows differ in it.
+        has_ids = any(row.outcome.id for row in rows)
+        by_own_id = len({row.outcome.id for row in rows} & self._runs.keys())
+        # A column such as `project_id` is shared too, but few rows differ in it.
         columns = [
-            name for name in indexes if name.endswith("id") or (distinct[name] == len(rows) and name not in _ATTEMPTS)
+            name
+            for name in indexes.keys() - _NOT_IDS
+            if len(indexes[name]) >= by_own_id
+            and (name in _IDS or (distinct[name] * 2 > len(rows) and (name.endswith("id") or not has_ids)))
         ]
-        column = max(sorted(columns), key=lambda name: (name != "id", len(indexes[name])), default="")
+        column = max(sorted(columns), key=lambda name: (name != "id", name in _IDS, len(indexes[name])), default="")
         return column, indexes[column]
 
     def _closest(self, row: OutcomeRow, runs: list[str]) -> list[str]:
@@ -82,4 +100,4 @@ class Joins:
             return len(keys.items() & row.keys.items()), len(folders)
 
         best = max(map(closeness, runs), default=None)
-        return [id for id in runs if closeness(id) == best]
+        return list({self.merged_into.get(id, id) for id in runs if closeness(id) == best})

@@ -23,9 +23,13 @@ class Stream(io.RawIOBase):
     def __init__(self, file: IO[bytes], advance: Callable[[int], None]) -> None:
         self._packed = _Counted(file, advance)
         source = io.BufferedReader(self._packed, _BUFFER)
-        self._source = gzip.GzipFile(fileobj=source) if source.peek(2).startswith(b"\x1f\x8b") else source
+        self._start = source.peek(16)[:16]
+        self._source = gzip.GzipFile(fileobj=source) if self.starts_with(b"\x1f\x8b") else source
         self._size = self._records = 0
         self.fault: str | None = None
+
+    def starts_with(self, start: bytes) -> bool:
+        return self._start.startswith(start)
 
     def text(self) -> io.TextIOWrapper:
         buffered = io.BufferedReader(self, _BUFFER)

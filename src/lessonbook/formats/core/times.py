@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 from unicodedata import normalize
 
@@ -11,7 +11,10 @@ from lessonbook.formats.core.fields import formatted_number, number
 _YEAR_2100 = 4_102_444_800
 """Later times are stand-ins for "never", and would give a run centuries of duration."""
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
-_ZONE_NAME = re.compile(r"(?<![A-Za-z])(?!GMT|OCT|SAT)[A-Z]{1,4}T\b")
+_BESIDE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[-+]\d)|(?<=[-+]\d{4}) (?:\(.*\)|[A-Z]{3,5})$")
+"""JavaScript and Go name the zone beside its offset. dateutil would take GMT+1 for an hour behind UTC."""
+_DEFAULTS = (datetime(2000, 1, 1), datetime(2000, 3, 2))  # noqa: DTZ001
+"""A text that gives different dates with these has no day or no month."""
 
 
 def parse_time(value: object) -> datetime | None:
@@ -22,7 +25,7 @@ def parse_time(value: object) -> datetime | None:
         while count > 1e11:
             count /= 1000
         return datetime.fromtimestamp(count, UTC) if 1e8 < count < _YEAR_2100 else None
-    if not isinstance(value, str) or len(value) > 64:
+    if not isinstance(value, str) or len(value) > 100:
         return None
     try:
         found: datetime | None = datetime.fromisoformat(value.strip())
@@ -36,14 +39,21 @@ def _parse_other_date(text: str) -> datetime | None:
     from dateutil.parser import parse
 
     text = re.sub("[年月]", "-", normalize("NFKC", text).strip()).replace("日", " ")
-    if not _YEAR.search(text) or _ZONE_NAME.search(text):
+    if not _YEAR.search(text := _BESIDE_OFFSET.sub(" ", text)):
         return None
     orders = (False,) if _YEAR.match(text) else (False, True)
     try:
-        candidates = {parse(text, dayfirst=order, default=datetime.min) for order in orders}  # noqa: DTZ901
+        candidates = {parse(text, dayfirst=order, default=day, tzinfos=_zone) for order in orders for day in _DEFAULTS}
     except ValueError, ArithmeticError:
         return None
     return candidates.pop() if len(candidates) == 1 else None
+
+
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    """A name such as CST stands for several zones. Left to itself, dateutil would drop it or take this machine's."""
+    if name and offset is None:
+        raise ValueError(name)
+    return None if offset is None else timezone(timedelta(seconds=offset))
 
 
 def timing(times: Iterable[datetime | None]) -> dict[str, Any]:

@@ -119,4 +119,5 @@ class TranscriptReader(Reader):
 
     def finish(self) -> Iterable[LogItem]:
         self._closed += self._open.values()
+        self._open.clear()
         return self.closed()
