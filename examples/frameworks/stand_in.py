@@ -28,7 +28,7 @@ class Request:
 
 def refunder(request):
     """Gives a list of calls, or the answer."""
-    order = {"order": int(re.findall(r"\d+", request.task)[-1])}
+    order = {"order": int(re.findall(r"\d+", re.sub("<lessonbook>.*</lessonbook>", "", request.task, flags=re.S))[-1])}
     calls = [text for role, text in request.since_task if role == "call"]
     if "load_order" not in calls:
         return [("load_order" if calls or "load_order" in request.task else "refund", order)]

@@ -5,6 +5,7 @@ from shop import SCHEMA, SYSTEM, TOOLS, show_the_loop
 from stand_in import StandIn
 
 from lessonbook import Lessonbook
+from lessonbook.adapters import warning_for
 from lessonbook.adapters.openai import with_lessons
 
 server = StandIn()
@@ -23,7 +24,7 @@ def ask(task):
             return reply.content
         messages.append(reply)
         for call in reply.tool_calls:
-            result = TOOLS[call.function.name](**json.loads(call.function.arguments))
+            result = warning_for(call) or TOOLS[call.function.name](**json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 

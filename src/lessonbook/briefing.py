@@ -18,6 +18,7 @@ from lessonbook.recall.prompt import render_warning
 from lessonbook.recording.serialize import snapshot
 from lessonbook.records import Addition, Exposure, LearningPoint, Step, digest
 from lessonbook.records.trials import Delivery
+from lessonbook.text.signatures import error_of
 from lessonbook.text.values import decoded
 from lessonbook.text.words import count_tokens
 
@@ -56,6 +57,8 @@ class Audience:
     tools: Collection[Any] | None = None
     context: Mapping[str, Any] | None = None
     always: bool = False
+    known: Collection[str] = ()
+    """Ids of lessons that the agent has from elsewhere, such as a file of instructions. No prompt gets them."""
 
 
 class Briefing:
@@ -116,7 +119,7 @@ class Briefing:
 
     def hint(self, step: Step) -> list[LearningPoint]:
         """Returns the lessons for a step that failed in a known way."""
-        if self._is_fixed or step.error is None:
+        if self._is_fixed or error_of(step) is None:
             return []
         audience = self._audience
         offered = delivery.for_failure(
@@ -140,6 +143,10 @@ class Briefing:
             own = self._checks_by_tool[tool] = [one for one in checks if tool in one.tools or not one.tools]
         return own
 
+    def is_unchecked(self, tool: str) -> bool:
+        """Whether the tool is known to have no check. It never blocks."""
+        return self._checks is not None and not self.checks_for(tool)
+
     def warning(self, tool: str, arguments: Any, firing: Firing) -> str:
         """Returns the lessons that object to a call, as text, the first time that it is checked. Else ""."""
         if not (checks := {one.exposure.lesson: one for one in self.checks_for(tool)}):
@@ -161,7 +168,7 @@ class Briefing:
             unit=audience.unit,
             tools=audience.tools,
             always=audience.always,
-            known=known,
+            known=[*known, *audience.known],
             context=audience.context,
         )
         self._checks, self._checks_by_tool = offered.checks, {}

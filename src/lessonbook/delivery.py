@@ -12,6 +12,7 @@ from lessonbook.lessons.assignment import Assignment, Query
 from lessonbook.recording.serialize import redacted, snapshot, stored_failure_key
 from lessonbook.records import Exposure, LearningPoint, Step, as_text
 from lessonbook.text.injection import strip_lessons
+from lessonbook.text.signatures import error_of
 from lessonbook.unmade_calls import was_made
 
 _MAX_VALUE_CHARS = 300
@@ -74,7 +75,7 @@ def for_failure(
     context: Mapping[str, Any] | None = None,
 ) -> Assignment:
     """Draws the lessons for a step that failed in a known way, but for those that the run's `exposures` withhold."""
-    if step.error is None or not was_made(step) or (key := stored_failure_key(step, backend.redactor)) is None:
+    if error_of(step) is None or not was_made(step) or (key := stored_failure_key(step, backend.redactor)) is None:
         return Assignment()
     withheld = [exposure.lesson for exposure in exposures if not exposure.shown]
     query = Query(unit=unit, failure=key, always=always, known=withheld, context=_short_values(backend, context))

@@ -1,7 +1,6 @@
 """Sends a book's runs and outcomes to its back end, and tracks the runs that are still open."""
 
 import weakref
-from collections.abc import Callable
 from typing import Protocol
 
 from lessonbook.backends import Backend
@@ -18,8 +17,6 @@ _EXIT_TIMEOUT_S = 1.0
 
 
 class OpenRun(Protocol):
-    abandon: Callable[[], None] | None
-
     def report(self, outcome: Outcome) -> bool: ...
 
 
@@ -75,16 +72,9 @@ class Recorder:
         except NotFoundError:
             return None
 
-    def continuation_group(self, task: object, group: str | None = None) -> str:
-        """Returns the `group` that puts a later run in one group with an earlier run of this task and group."""
-        return serialize_run(Experience(input=task, group=group), self.backend.redactor).run.sequel_group
-
     def close(self, timeout: float) -> None:
         if not self._finalizer.detach():
             return
-        for run in list(self._open_runs.values()):
-            if run.abandon:
-                run.abandon()
         self._sender.drain(timeout)
         if not self.backend.close(timeout):
             log.warning("Lessonbook's reflection had not stopped after %.1f s. It will store nothing more.", timeout)

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
@@ -32,6 +32,7 @@ from lessonbook.records import (
     now,
     trial_unit,
 )
+from lessonbook.text.signatures import error_of
 from lessonbook.threads import shielded
 from lessonbook.unmade_calls import without_unmade_calls
 
@@ -83,7 +84,7 @@ class Run:
         id: str | int | None = None,
         group: str | int | None = None,
         user: str | int | None = None,
-        conversation: str | ConversationState | None = None,
+        conversation: str | None = None,
         tools: Collection[str] | None = None,
         context: Mapping[str, Any] | None = None,
         origin: Literal["live", "practice"] = "live",
@@ -92,7 +93,7 @@ class Run:
         self.recorder = recorder
         self.task = task
         self.scope = scope
-        self.conversation = conversation.id if isinstance(conversation, ConversationState) else conversation
+        self.conversation = conversation
         self.id = self.conversation or (new_id() if id is None or id == "" else str(id))
         self.group = None if group is None else str(group)
         self.user = None if user is None or user == "" else str(user)
@@ -101,7 +102,6 @@ class Run:
         self.instructions = ""
         self.steps: list[Step] = []
         self.experience: Experience | None = None
-        self.abandon: Callable[[], None] | None = None
         self.model: str | None = None
         self.cost: float | None = None
         self.part = Part(conversation=self.conversation) if self.conversation else None
@@ -114,7 +114,8 @@ class Run:
         self._notes: list[str] = []
         self._started_at, self._start_counter = now(), time.perf_counter()
         self._fixed_lessons = assignment
-        self._state = conversation if isinstance(conversation, ConversationState) else None
+        self._state: ConversationState | None = None
+        self._additions: Additions | None = None
         self._briefing: Briefing | None = None
         self._briefing_lock = threading.RLock()
         self._unheard: list[Any] = []
@@ -219,14 +220,8 @@ class Run:
         with self.guard("record a step"):
             step = to_step(tool, arguments, result, error)
             self.steps.append(step)
-            return self.hint(step)
-        return ""
-
-    def hint(self, step: Step) -> str:
-        """Returns the lesson for a step that failed in a known way, or "". It does not record the step."""
-        if step.error is not None:
             with self.guard("recall a hint"):
-                return render((self._briefing or self.briefing).hint(step))
+                return "" if error_of(step) is None else render((self._briefing or self.briefing).hint(step))
         return ""
 
     def say(self, role: Literal["user", "assistant"], text: str) -> None:
@@ -271,6 +266,20 @@ class Run:
                 self.experience = without_unmade_calls(self._as_experience(error))
                 # Storing the opening has stored the task.
                 self._store(self.experience.model_copy(update={"input": None} if self._is_opening_stored else {}))
+
+    @property
+    def is_briefed(self) -> bool:
+        """Whether its lessons have been drawn."""
+        return self._briefing is not None
+
+    def continue_conversation(self, state: ConversationState) -> Additions:
+        """Makes this a turn of the conversation, which an adapter has found. Only its own may follow the draws."""
+        if self._additions is None:
+            self._state, self.conversation, self.id = state, state.id, state.id
+            self._additions = Additions(self.recorder.backend, self.scope, state.id, state.additions)
+            self.part = self.part or Part(conversation=state.id)
+            self.recorder.track(self.scope, self.id, self)
+        return self._additions
 
     def begin(self) -> None:
         """Recalls the lessons for the task. A new conversation is stored now, so that feedback can reach it."""
@@ -328,7 +337,9 @@ class Run:
         if briefing and part and self.conversation:
             waiting = list(zip(reversed(part.waiting), reversed(run.steps), strict=False))[::-1]
             additions = list(briefing.additions.by_place.values())
-            state = ConversationState(id=self.id, additions=additions, is_stored=True, waiting=waiting)
+            state = ConversationState(
+                id=self.id, additions=additions, is_stored=True, waiting=waiting, paused=part.paused
+            )
             self.recorder.conversations.remember(self.scope, state, part.marks, is_queued=not is_stored)
 
     def _deactivate(self) -> None:
@@ -339,8 +350,8 @@ class Run:
         backend = self.recorder.backend
         if self.conversation and self._state is None:
             with self.guard("open a conversation"):
-                self._state = self.recorder.conversations.open(self.scope, self.conversation)
-        additions = Additions(backend, self.scope, self.conversation, self._state.additions if self._state else ())
+                self.continue_conversation(self.recorder.conversations.open(self.scope, self.conversation))
+        additions = self._additions or Additions(backend, self.scope, self.conversation)
         unit = trial_unit(self.group, self.id, None if self.conversation else self._started_at)
         briefing = Briefing(
             backend, Audience(self.scope, unit, self.tools, self.context), additions, self._fixed_lessons
@@ -355,7 +366,7 @@ class Run:
         given = [self.task, self.instructions, self.context]
         if given != self._given:
             self._given, self._plain_given = given, list(map(snapshot, given))
-        if self.part and self._state and self._state.is_stored:
+        if self.part and self._state and (self._state.is_stored or self.experience):
             call = PlannedCallInTurn(
                 conversation=self.id,
                 turn=self.part.key,
@@ -363,8 +374,8 @@ class Run:
                 tool=tool,
                 arguments=snapshot(arguments),
                 given=self._plain_given,
-                steps=self.steps,
-                turns=self._turns,
+                steps=[] if self.experience else self.steps,
+                turns=[] if self.experience else self._turns,
             )
             return self.recorder.backend.firing_checks(self.scope, call)
         self._progress.catch_up(self._plain_given, self.steps, self._turns)

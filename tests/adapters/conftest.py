@@ -23,7 +23,7 @@ from lessonbook.adapters import langchain as for_langchain
 from lessonbook.adapters import openai as for_openai
 from lessonbook.adapters import openai_agents as for_agents
 from lessonbook.adapters import pydantic_ai as for_pydantic_ai
-from lessonbook.adapters.core.loops import open_loops
+from lessonbook.adapters import warning_for
 from lessonbook.text.signatures import failure_key
 
 agents.set_tracing_disabled(True)
@@ -34,7 +34,6 @@ def model():
     shop.loaded.clear()
     server = StandIn()
     yield server
-    open_loops.expire(0)
     server.shutdown()
     server.server_close()
 
@@ -156,8 +155,10 @@ class Rig:
         assert body == before
         return reply
 
-    def use(self, name, arguments):
-        return self.tools[name](**(json.loads(arguments) if isinstance(arguments, str) else arguments))
+    def use(self, call, name, arguments):
+        return warning_for(call) or self.tools[name](
+            **(json.loads(arguments) if isinstance(arguments, str) else arguments)
+        )
 
     async def chat(self, task, history):
         schema = {"parameters": shop.SCHEMA, "strict": True}
@@ -169,7 +170,7 @@ class Rig:
             if not reply.tool_calls:
                 return messages
             for call in reply.tool_calls:
-                result = self.use(call.function.name, call.function.arguments)
+                result = self.use(call, call.function.name, call.function.arguments)
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
     async def responses(self, task, history):
@@ -181,7 +182,7 @@ class Rig:
                 items.append(item)
                 if item.type == "message":
                     return items
-                result = self.use(item.name, item.arguments)
+                result = self.use(item, item.name, item.arguments)
                 items.append({"type": "function_call_output", "call_id": item.call_id, "output": result})
 
     async def anthropic(self, task, history):
@@ -195,8 +196,9 @@ class Rig:
             if reply.stop_reason != "tool_use":
                 return messages
             results = [
-                {"type": "tool_result", "tool_use_id": call.id, "content": self.use(call.name, call.input)}
+                {"type": "tool_result", "tool_use_id": call.id, "content": self.use(call, call.name, call.input)}
                 for call in reply.content
+                if call.type == "tool_use"
             ]
             messages.append({"role": "user", "content": results})
 

@@ -1,12 +1,7 @@
 """Plain clients, where a run is spread over several requests."""
 
 import asyncio
-import os
-import runpy
-import subprocess
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -16,10 +11,9 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from examples.frameworks import shop
-from lessonbook import Lessonbook, UsageError, forks
+from lessonbook import Lessonbook, UsageError
 from lessonbook.adapters import anthropic as for_anthropic
 from lessonbook.adapters import labelled
-from lessonbook.adapters.core import loops
 from lessonbook.adapters.openai import with_lessons
 from lessonbook.text.injection import OPEN_TAG
 from tests.worlds import ok, play, run
@@ -66,35 +60,11 @@ def test_a_trimmed_history_stays_one_run(book, client):
     assert [len(run.steps) for run in book.experiences()] == [3]
 
 
-def test_abandoned_loops_are_bounded_and_stored(book, client, monkeypatch):
-    monkeypatch.setattr(loops, "MAX_OPEN_LOOPS", 2)
-    wrapped = with_lessons(client(), book)
-    for _ in range(5):
-        turn(wrapped, [TASK])
-    assert (len(loops.open_loops), len(book.runs())) == (2, 3)
-    monkeypatch.setattr(loops, "ABANDON_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(loops.open_loops, "_timer", None)
-    turn(wrapped, [TASK])
-    deadline = time.monotonic() + 10
-    while len(book.runs()) < 6 and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert [(run.success, run.steps[0].tool) for run in book.experiences()] == [(None, "refund")] * 6
-
-
-@pytest.mark.parametrize("ending", ["", "book.close()"])
-def test_an_open_loop_is_stored_at_exit(model, location, ending):
-    program = f"""
-from openai import OpenAI
-from lessonbook import Lessonbook
-from lessonbook.adapters.openai import with_lessons
-book = Lessonbook({location!r}, embedder=None)
-client = with_lessons(OpenAI(base_url={model.url!r}, api_key="none"), book)
-client.chat.completions.create(model="m", messages=[{TASK!r}])
-{ending}
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
-    with Lessonbook(location, embedder=None, background=False) as book:
-        assert [run.task for run in book.experiences()] == ["Refund order 7"]
+def test_a_loop_that_is_left_is_stored_with_its_call(book, client):
+    turn(with_lessons(client(), book), [TASK])
+    assert [(run.task, run.success, run.steps[0].tool) for run in book.experiences()] == [
+        (TASK["content"], None, "refund")
+    ]
 
 
 def test_a_history_that_the_provider_keeps_gets_the_lessons_once(book, client, model, teach):
@@ -108,9 +78,12 @@ def test_a_history_that_the_provider_keeps_gets_the_lessons_once(book, client, m
             calls = [item for item in reply.output if item.type == "function_call"]
             given = [{"type": "function_call_output", "call_id": call.call_id, "output": "fine"} for call in calls]
     assert str(model.kept[reply.id]).count(OPEN_TAG) == 1
-    assert model.requests[-1].body["instructions"].startswith(f"{shop.SYSTEM}\n\n{OPEN_TAG}")
-    assert [[step.result for step in run.steps] for run in book.experiences()] == [["fine"] * n for n in (2, 3, 3)]
-    assert len({run.group_key for run in book.experiences()}) == 1
+    assert model.requests[-1].body["instructions"] == shop.SYSTEM
+    [run] = book.experiences()
+    assert [(step.arguments["order"], step.result) for step in run.steps] == [
+        (n, "fine") for n in [1, 1, 2, 2, 2, 3, 3, 3]
+    ]
+    assert book.experience(reply.id) == run
 
 
 def test_copies_raw_responses_and_streams_that_are_left_early(book, client, model):
@@ -144,12 +117,6 @@ def test_a_response_that_is_parsed_late_is_not_stored_on_the_event_loop(book, cl
     asyncio.run(ask())
     assert [run.output for run in book.experiences()] == ["Hello there."]
     assert threading.get_ident() not in threads
-
-
-def test_open_loops_need_no_fork(monkeypatch):
-    monkeypatch.delattr(os, "register_at_fork", raising=False)
-    monkeypatch.setattr(loops, "on_fork", runpy.run_path(forks.__file__)["on_fork"])
-    assert len(loops.OpenLoops()) == 0
 
 
 def test_steps_that_the_caller_records_are_not_doubled(book, client):
@@ -190,7 +157,6 @@ def test_a_request_that_fails_in_mid_loop_ends_the_run_only_if_it_is_the_last(bo
     model.script = script
     for _ in range(3 * tries_again):
         messages = turn(wrapped, messages, "fine")
-    loops.open_loops.expire(0)
     assert [(run.success, len(run.steps)) for run in book.experiences()] == [(None, 3) if tries_again else (False, 1)]
 
 
@@ -202,5 +168,4 @@ def test_a_first_request_that_is_tried_again_is_one_run(book, client, model):
             turn(wrapped, [task])
     model.script = lambda request: "Done."
     turn(wrapped, [TASK])
-    loops.open_loops.expire(0)
     assert [(run.task, run.success) for run in book.experiences()] == [("Refund order 7", None), ("Another", False)]

@@ -102,7 +102,6 @@ def test_a_checkpointer_stores_no_lesson_and_a_pause_loses_no_step(book, graph, 
     agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), thread)
     assert OPEN_TAG not in str(list(agent.get_state_history(thread)))
     assert [(run.task, run.success, [step.result for step in run.steps]) for run in book.experiences()] == [
-        ("Refund order 7", None, ["paid"]),
         ("Refund order 7", None, ["paid", "refunded"]),
     ]
 
@@ -157,8 +156,8 @@ def test_a_session_of_the_agents_sdk_stores_no_lesson(book, sdk_agent, teach, mo
     items = asyncio.run(conversation())
     assert [item["content"] for item in items if item.get("role") == "user"] == ["Refund order 1", "Refund order 2"]
     assert OPEN_TAG not in str(items)
-    assert "lbook" not in str(items)
-    assert str(model.requests[-1].turns).count(OPEN_TAG) == 1
+    assert [OPEN_TAG in text for role, text in model.requests[-1].turns if role == "user"] == [True, False]
+    assert [run.id for run in book.experiences()] == ["s"]
 
 
 @pytest.mark.parametrize("is_stream", [False, True])
@@ -167,9 +166,9 @@ def test_a_chained_run_of_the_agents_sdk_sends_everything_once(book, sdk_agent, 
     teach()
     runner = with_lessons(agents.Runner, book)
     asyncio.run(drive(runner, sdk_agent(), task, is_stream, auto_previous_response_id=True))
-    assert [str(request.turns).count(OPEN_TAG) for request in model.requests[1:]] == [1 + ("Refund" in task)] * 3
+    assert [str(request.turns).count(OPEN_TAG) for request in model.requests[1:]] == [1] * (len(model.requests) - 1)
     assert str(model.requests[-1].turns).count(task) == 1
-    assert [step.result for step in next(book.experiences()).steps] == [None, "paid", "refunded"]
+    assert [step.result for step in next(book.experiences()).steps] == [None, "paid", "refunded"]["Refund" in task :]
 
 
 @pytest.mark.parametrize("is_stream", [False, True])

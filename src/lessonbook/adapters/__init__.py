@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lessonbook.adapters.core.binding import labelled
+    from lessonbook.adapters.core.planned_calls import awarning_for, warning_for
     from lessonbook.adapters.decorators import current_prompt, learns, recorded
 
-__all__ = ["current_prompt", "labelled", "learns", "recorded"]
+__all__ = ["awarning_for", "current_prompt", "labelled", "learns", "recorded", "warning_for"]
+_MODULES = {"labelled": "core.binding", "warning_for": "core.planned_calls", "awarning_for": "core.planned_calls"}
 
 if not TYPE_CHECKING:
 
@@ -15,4 +17,4 @@ if not TYPE_CHECKING:
         """Imports on first use, as the hook command lives in this package and must start quickly."""
         if name not in __all__:
             raise AttributeError(f"module 'lessonbook.adapters' has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{'core.binding' if name == 'labelled' else 'decorators'}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'decorators')}"), name)

@@ -1,7 +1,5 @@
 """The adapter for the `anthropic` clients."""
 
-from typing import TypeVar
-
 from lessonbook.adapters.core.binding import Binding
 from lessonbook.adapters.core.clients import instrumented
 from lessonbook.adapters.core.messages import Json, JsonFormat, Request, as_json, suffixed
@@ -9,20 +7,17 @@ from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import MissingExtraError, UsageError
 from lessonbook.formats.core.messages import text_of
-from lessonbook.records import Step
 
 try:
     from anthropic._base_client import BaseClient
 except ImportError as error:
     raise MissingExtraError("The adapter for Anthropic clients", "anthropic") from error
 
-Client = TypeVar("Client")
-
 
 def with_lessons[Client](client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> Client:
-    """Returns a copy of the client that adds lessons to its requests, and records each tool loop as a run.
+    """Returns a copy of the client that adds lessons to its requests, and records each conversation as a run.
 
-    A run ends with the first reply that calls no tool. Sync, async and streaming calls all work.
+    Sync, async and streaming calls all work.
 
     Args:
         client: An `Anthropic` or `AsyncAnthropic` client, or a Bedrock or Vertex one. It is not changed.
@@ -41,28 +36,28 @@ def with_lessons[Client](client: Client, book: Lessonbook, *, scope: str = DEFAU
 
 
 class Messages(JsonFormat):
-    def call_messages(self, id: str, step: Step) -> list[Json]:
-        return [
-            {
-                "role": "assistant",
-                "content": [{"type": "tool_use", "id": id, "name": step.tool, "input": step.arguments}],
-            },
-            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": step.result}]},
-        ]
+    def with_lessons(self, message: Json, text: str) -> Json:
+        """Always as a block of its own, since callers turn a string into a block to give it `cache_control`."""
+        content = message["content"]
+        return {
+            **message,
+            "content": [*([self.block(content)] if isinstance(content, str) else content), self.block(text)],
+        }
 
     def with_hint(self, message: Json, id: str, text: str) -> Json:
         blocks = [
-            {**block, "content": suffixed(block.get("content"), text, self.block)}
+            {**block, "content": suffixed(block.get("content") or [], text, self.block)}
             if block.get("tool_use_id") == id
             else block
-            for block in message["content"]
+            for block in as_json(message["content"])
         ]
         return {**message, "content": blocks}
 
     def request(self, body: Json) -> Request[Json]:
         body["messages"] = list(body["messages"])  # It may be an iterator, which must still be sent after a fault.
         tools = [tool.get("name") or tool["type"] for tool in body.get("tools") or ()]
-        return Request(body["messages"], text_of(as_json(body.get("system") or "")), tools)
+        previous = (body.get("thread") or {}).get("previous_message_id")
+        return Request(body["messages"], text_of(as_json(body.get("system") or "")), tools, previous=previous)
 
     def body(self, body: Json, request: Request[Json]) -> Json:
         return body | {"messages": request.messages}

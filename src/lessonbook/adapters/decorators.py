@@ -25,6 +25,7 @@ def learns[Function: Callable[..., Any]](
     id: Callable[..., str | int | None] | None = None,
     group: Callable[..., str | int | None] | None = None,
     user: Callable[..., str | int | None] | None = None,
+    conversation: Callable[..., str | int | None] | None = None,
 ) -> Callable[[Function], Function]:
     """Returns a decorator that records each call of a function as a run.
 
@@ -39,9 +40,10 @@ def learns[Function: Callable[..., Any]](
         id: A function of the call's arguments that returns the run's id.
         group: A function of the call's arguments that returns a name shared by attempts at one task.
         user: A function of the call's arguments that returns the person that the run is for.
+        conversation: A function of the call's arguments that returns the conversation of which the call is one turn.
 
     Raises:
-        UsageError: `task` names no parameter, `id`, `group` or `user` is no function, or the book or scope is bad.
+        UsageError: `task` names no parameter, another option is no function, or the book or scope is bad.
 
     Example:
         @learns(book, scope=lambda question, tenant: tenant)
@@ -49,9 +51,9 @@ def learns[Function: Callable[..., Any]](
             return ask_model(SYSTEM + current_prompt(), question)
     """
     binding = Binding(book, DEFAULT_SCOPE if callable(scope) else scope)
-    varying = {"id": id, "group": group, "user": user}
+    varying = {"id": id, "group": group, "user": user, "conversation": conversation}
     if not all(value is None or callable(value) for value in varying.values()):
-        raise UsageError("id, group and user differ by run, so each must be a function of the call's arguments.")
+        raise UsageError("id, group, user and conversation vary, so each must be a function of the call's arguments.")
     choosers = {name: value for name, value in {"scope": scope, **varying}.items() if callable(value)}
 
     def decorate(function: Function) -> Function:
@@ -69,7 +71,7 @@ def learns[Function: Callable[..., Any]](
                 if not target.joined:
                     run.end(error)
 
-            return Call(RunActivation(run, records_calls=False), lambda: run.lessons, after)
+            return Call(RunActivation(run, records_calls=False), run.begin, after)
 
         wrapper = wrap(function, begin)
         signature = inspect.signature(function, annotation_format=Format.FORWARDREF)

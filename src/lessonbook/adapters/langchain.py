@@ -8,21 +8,21 @@ from typing import Any
 from uuid import UUID
 
 from lessonbook.adapters.core.binding import Binding
-from lessonbook.adapters.core.messages import Json, Request, prefixed, suffixed, text_block
+from lessonbook.adapters.core.messages import Json, Request, suffixed, text_block
 from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.delivery import tool_names
 from lessonbook.errors import MissingExtraError
-from lessonbook.formats.core.fields import tokens_in
-from lessonbook.recording.serialize import describe
-from lessonbook.records import Step, new_id
+from lessonbook.formats.core.usage import usage_in
+from lessonbook.recording.serialize import conversation_id, describe
+from lessonbook.records import new_id
 from lessonbook.threads import shielded
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain_core.callbacks import BaseCallbackHandler
-    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.tracers.context import register_configure_hook
     from langgraph.config import get_config
     from langgraph.errors import GraphBubbleUp
@@ -58,42 +58,54 @@ class Lessons(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         if (tracker := self._tracker()) is None:
             return handler(request)
-        with tracker.run.guard("add lessons to a request"):
-            request = _overridden(request, tracker.prepare(_to_request(request)))
         with tracker.activate():
-            return _record_reply(tracker, handler(request))
+            try:
+                response = handler(_with_lessons(tracker, request))
+            except Exception as error:
+                if not tracker.was_refused(error):
+                    raise
+                response = handler(_with_lessons(tracker, request))
+        return _record_reply(tracker, response)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]) -> Any:
         if (tracker := self._tracker()) is None:
             return await handler(request)
-        with tracker.run.guard("add lessons to a request"):
-            request = _overridden(request, await asyncio.to_thread(tracker.prepare, _to_request(request)))
         with tracker.activate():
-            return _record_reply(tracker, await handler(request))
+            try:
+                response = await handler(await asyncio.to_thread(_with_lessons, tracker, request))
+            except Exception as error:
+                if not tracker.was_refused(error):
+                    raise
+                response = await handler(await asyncio.to_thread(_with_lessons, tracker, request))
+        return _record_reply(tracker, response)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         if (tracker := self._tracker()) is None:
             return handler(request)
-        if tracker.question is None:
+        if not tracker.has_begun:
             _resume(tracker, request)
+        warning = _may_check(tracker, request) and tracker.check(request.tool_call["name"], request.tool_call["args"])
         with _calling(tracker, request):
-            return _record_result(tracker, request, handler(request))
+            return _record_result(tracker, request, _as_result(request, warning) if warning else handler(request))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
         if (tracker := self._tracker()) is None:
             return await handler(request)
-        if tracker.question is None:
+        if not tracker.has_begun:
             await asyncio.to_thread(_resume, tracker, request)
+        call = request.tool_call
+        warning = _may_check(tracker, request) and await tracker.acheck(call["name"], call["args"])
         with _calling(tracker, request):
-            return _record_result(tracker, request, await handler(request))
+            return _record_result(tracker, request, _as_result(request, warning) if warning else await handler(request))
 
     def _tracker(self) -> RunTracker[Any] | None:
         """Returns the tracker of the running graph, or None if another `Lessons` owns it."""
         with self._binding.guard("find the run of an agent"):
-            callbacks: Any = get_config()["callbacks"]
-            graph = _graph_callbacks.graphs[callbacks.parent_run_id]
+            config: Any = get_config()
+            graph = _graph_callbacks.graphs[config["callbacks"].parent_run_id]
             if graph not in _graph_callbacks.trackers:
-                tracker = RunTracker(self._binding.target(), _LangChainFormat())
+                thread = conversation_id(config.get("configurable", {}).get("thread_id"))
+                tracker = RunTracker(self._binding.target(), _LangChainFormat(), None, thread, is_named=bool(thread))
                 _graph_callbacks.trackers.setdefault(graph, (self, tracker))
             owner, tracker = _graph_callbacks.trackers[graph]
             return tracker if owner is self else None
@@ -152,49 +164,52 @@ class _LangChainFormat:
             return plain | {"tool_call_id": message.tool_call_id, "status": message.status}
         return plain | {"tool_calls": getattr(message, "tool_calls", [])}
 
-    def text_message(self, role: str, text: str) -> Any:
-        return HumanMessage(text) if role == "user" else AIMessage(text)
-
-    def call_messages(self, id: str, step: Step) -> list[Any]:
-        call = {"id": id, "name": step.tool, "args": step.arguments}
-        return [AIMessage("", tool_calls=[call]), ToolMessage(step.result, tool_call_id=id, name=step.tool)]
+    def user_message(self, text: str) -> Any:
+        return HumanMessage(text)
 
     def with_lessons(self, message: Any, text: str) -> Any:
-        return message.model_copy(update={"content": prefixed(message.content, text, text_block)})
+        return message.model_copy(update={"content": suffixed(message.content, text, text_block)})
 
     def with_hint(self, message: Any, id: str, text: str) -> Any:
         return message.model_copy(update={"content": suffixed(message.content, text, text_block)})
 
 
-def _to_request(request: ModelRequest[Any]) -> Request[Any]:
-    return Request(request.messages, str(request.system_prompt or ""), tool_names(request.tools))
-
-
-def _overridden(request: ModelRequest[Any], prepared: Request[Any]) -> ModelRequest[Any]:
-    if prepared.instructions != (request.system_prompt or ""):
-        request = request.override(system_message=SystemMessage(prepared.instructions))
-    return request.override(messages=prepared.messages)
+def _with_lessons(tracker: RunTracker[Any], request: ModelRequest[Any]) -> ModelRequest[Any]:
+    with tracker.run.guard("add lessons to a request"):
+        own = Request(request.messages, str(request.system_prompt or ""), tool_names(request.tools))
+        return request.override(messages=tracker.prepare(own).messages)
+    return request
 
 
 def _record_reply(tracker: RunTracker[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
     with tracker.run.guard("record a reply"):
-        replies = [message for message in response.result if isinstance(message, AIMessage)]
-        tracker.replied(
-            map(_LangChainFormat().plain, replies), sum(tokens_in(reply.usage_metadata) for reply in replies)
-        )
-        for call in (call for reply in replies for call in reply.invalid_tool_calls if call["name"]):
-            tracker.replied([{"role": "assistant", "tool_calls": [call]}])
-            tracker.note_result(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
+        for reply in (message for message in response.result if isinstance(message, AIMessage)):
+            invalid = [call for call in reply.invalid_tool_calls if call["name"]]
+            plain = _LangChainFormat().plain(reply) | {"tool_calls": [*reply.tool_calls, *invalid]}
+            facts = reply.response_metadata
+            tracker.replied(
+                [plain], usage_in({"usage": reply.usage_metadata}, facts, {"usage": facts.get("token_usage")})
+            )
+            for call in invalid:
+                tracker.note_result(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
         if response.structured_response is not None:
-            tracker.conversation.output = response.structured_response
+            tracker.record.output = response.structured_response
     return response
 
 
 def _resume(tracker: RunTracker[Any], request: ToolCallRequest) -> None:
     """Starts tracking from a tool call. A paused graph resumes with one, and may never call its model again."""
     with tracker.run.guard("record a step"):
-        tracker.prepare(Request(request.state["messages"], has_more_tools=True))
-        tracker.replied([])
+        tracker.follow(Request(request.state["messages"], has_more_tools=True))
+
+
+def _may_check(tracker: RunTracker[Any], request: ToolCallRequest) -> bool:
+    """Not a call that a person has just approved, nor one whose result would go straight to the user."""
+    return tracker.has_reply and not (request.tool and request.tool.return_direct)
+
+
+def _as_result(request: ToolCallRequest, warning: str) -> ToolMessage:
+    return ToolMessage(warning, tool_call_id=request.tool_call["id"], name=request.tool_call["name"])
 
 
 @contextmanager

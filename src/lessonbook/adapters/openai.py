@@ -1,6 +1,6 @@
 """The adapter for the `openai` clients: chat completions and Responses."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from lessonbook.adapters.core.binding import Binding
 from lessonbook.adapters.core.clients import Api, instrumented
@@ -8,22 +8,19 @@ from lessonbook.adapters.core.messages import Json, JsonFormat, Request, suffixe
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import MissingExtraError, UsageError
-from lessonbook.records import Step, as_text
 
 try:
     from openai import AsyncOpenAI, OpenAI
 except ImportError as error:
     raise MissingExtraError("The adapter for OpenAI clients", "openai") from error
 
-Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
-
 
 def with_lessons[Client: OpenAI | AsyncOpenAI](
     client: Client, book: Lessonbook, *, scope: str = DEFAULT_SCOPE
 ) -> Client:
-    """Returns a copy of the client that adds lessons to its requests, and records each tool loop as a run.
+    """Returns a copy of the client that adds lessons to its requests, and records each conversation as a run.
 
-    A run ends with the first reply that calls no tool. Chat completions and Responses both work, streamed or not.
+    Chat completions and Responses both work, streamed or not.
 
     Args:
         client: An `OpenAI` or `AsyncOpenAI` client. It is not changed.
@@ -43,13 +40,6 @@ def with_lessons[Client: OpenAI | AsyncOpenAI](
 
 
 class Chat(JsonFormat):
-    def call_messages(self, id: str, step: Step) -> list[Json]:
-        call = {"id": id, "type": "function", "function": {"name": step.tool, "arguments": as_text(step.arguments)}}
-        return [
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": id, "content": step.result},
-        ]
-
     def with_hint(self, message: Json, id: str, text: str) -> Json:
         return {**message, "content": suffixed(message["content"], text, self.block)}
 
@@ -58,13 +48,12 @@ class Chat(JsonFormat):
         return Request(body["messages"], tools=[_name(tool) for tool in body.get("tools") or ()])
 
     def body(self, body: Json, request: Request[Json]) -> Json:
-        system = [self.text_message("system", request.instructions)] if request.instructions else []
-        return body | {"messages": system + request.messages}
+        return body | {"messages": request.messages}
 
     def accumulate(self, reply: Json, event: Json) -> bool:
         message = reply.setdefault("message", {"role": "assistant", "content": "", "tool_calls": []})
         calls = message["tool_calls"]
-        reply["usage"] = event.get("usage") or reply.get("usage")
+        reply |= {name: event[name] for name in ("id", "model", "usage") if event.get(name)}
         for choice in event.get("choices") or ():
             if not choice.get("index"):
                 delta = choice.get("delta") or {}
@@ -72,20 +61,13 @@ class Chat(JsonFormat):
                 for piece in delta.get("tool_calls") or ():
                     _extend(calls, piece)
                 reply["is_finished"] = reply.get("is_finished") or choice.get("finish_reason")
-        # Usage arrives after the last content, so a reply that ends the run waits for it.
-        return bool(reply.get("is_finished") and (calls or reply["usage"]))
+        return bool(reply.get("is_finished"))
 
 
 class Responses(JsonFormat):
     @staticmethod
     def block(text: str) -> Json:
         return {"type": "input_text", "text": text}
-
-    def call_messages(self, id: str, step: Step) -> list[Json]:
-        return [
-            {"type": "function_call", "call_id": id, "name": step.tool, "arguments": as_text(step.arguments)},
-            {"type": "function_call_output", "call_id": id, "output": step.result},
-        ]
 
     def plain(self, message: Json) -> Json:
         return {"type": "item_reference"} if message.keys() == {"id"} else super().plain(message)
@@ -96,23 +78,22 @@ class Responses(JsonFormat):
         return {**message, "output": suffixed(message["output"], text, self.block)}
 
     def request(self, body: Json) -> Request[Json]:
-        given = body.get("input") or []
+        given, kept = body.get("input") or [], body.get("conversation") or None
         return Request(
-            [self.text_message("user", given)] if isinstance(given, str) else list(given),
+            [self.user_message(given)] if isinstance(given, str) else list(given),
             instructions=body.get("instructions") or "",
             has_more_tools=bool(body.get("prompt")),
             tools=[_name(tool) for tool in body.get("tools") or ()],
-            is_continued=bool(body.get("previous_response_id") or body.get("conversation")),
+            previous=body.get("previous_response_id") or None,
+            conversation=kept.get("id") if isinstance(kept, dict) else kept,
         )
 
     def body(self, body: Json, request: Request[Json]) -> Json:
-        changes: Json = {"instructions": request.instructions} if request.instructions else {}
-        if request.messages and request.messages != [self.text_message("user", body["input"])]:
-            changes["input"] = request.messages
-        return body | changes
+        return body | {"input": request.messages}
 
     def accumulate(self, reply: Json, event: Json) -> bool:
-        if is_whole := event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
+        is_whole = event.get("type") in ("response.completed", "response.incomplete", "response.failed")
+        if is_whole or (event.get("type") == "response.created" and event["response"].get("background")):
             reply |= event["response"]
         return is_whole
 

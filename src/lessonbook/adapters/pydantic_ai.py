@@ -2,22 +2,31 @@
 
 import asyncio
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
+from uuid import UUID
 
 from lessonbook.adapters.core.binding import Binding
-from lessonbook.adapters.core.messages import Json, Request, prefixed
+from lessonbook.adapters.core.messages import Json, Request, suffixed
 from lessonbook.adapters.core.tracker import RunTracker
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import MissingExtraError
+from lessonbook.formats.core.usage import Usage
 from lessonbook.llm.client import reflecting
-from lessonbook.records import Step
 from lessonbook.threads import shielded
 
 try:
-    from pydantic_ai import AgentRunResult, ApprovalRequired, CallDeferred, RunContext
+    from pydantic_ai import (
+        AgentRunResult,
+        ApprovalRequired,
+        CallDeferred,
+        DeferredToolRequests,
+        RetryModelRequest,
+        RunContext,
+    )
     from pydantic_ai import messages as parts
     from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
     from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart
@@ -32,7 +41,7 @@ _trackers: dict[Hashable, tuple[Lessons, RunTracker[ModelMessage]]] = {}
 class Lessons(AbstractCapability[Any]):
     """A capability that gives a pydantic-ai agent its lessons and records its runs.
 
-    The run's id is `result.run_id`, unless `labelled` sets one.
+    A conversation is one run. Feedback finds it by `result.conversation_id`, or by any turn's `result.run_id`.
 
     Args:
         book: The book to read lessons from and record runs in.
@@ -55,7 +64,13 @@ class Lessons(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         if reflecting.get() or _key(ctx) in _trackers:
             return await handler()
-        tracker = RunTracker(self._binding.target(), _PydanticAiFormat(), _text_of(ctx.prompt or ""), ctx.run_id)
+        tracker = RunTracker(
+            self._binding.target(),
+            _PydanticAiFormat(),
+            _text_of(ctx.prompt or "") or None,
+            _conversation(ctx),
+            filter(None, (ctx.run_id, ctx.conversation_id)),
+        )
         _trackers[key := _key(ctx)] = self, tracker
         try:
             with tracker.activate():
@@ -65,22 +80,30 @@ class Lessons(AbstractCapability[Any]):
             raise
         finally:
             del _trackers[key]
-        await shielded(tracker.end, result.output)
+        await shielded(tracker.end, None if isinstance(result.output, DeferredToolRequests) else result.output)
         return result
 
-    async def before_model_request(
+    async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if tracker := self._tracker(ctx):
             await asyncio.to_thread(_add_lessons, tracker, request_context)
         return request_context
 
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        if (tracker := self._tracker(ctx)) and tracker.was_refused(error):
+            raise RetryModelRequest from error
+        raise error
+
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if tracker := self._tracker(ctx):
             with tracker.run.guard("record a reply"):
-                tracker.replied([_PydanticAiFormat().plain(response)], response.usage.total_tokens)
+                usage = Usage(response.model_name, response.usage.total_tokens, float(response.usage.cost or 0))
+                tracker.replied([_PydanticAiFormat().plain(response)], usage)
         return response
 
     async def on_tool_validate_error(self, ctx: RunContext[Any], *, call: ToolCallPart, error: Any, **_: Any) -> Any:
@@ -93,9 +116,12 @@ class Lessons(AbstractCapability[Any]):
     ) -> Any:
         if (tracker := self._tracker(ctx)) is None:
             return await handler(args)
+        if not tracker.has_begun:  # A paused run resumes with a call.
+            await asyncio.to_thread(tracker.follow, Request(_split(ctx.messages), has_more_tools=True))
         tracker.note_failure(call.tool_call_id, None)  # Another capability may have repaired the arguments.
+        warning = "" if ctx.tool_call_approved else await tracker.acheck(call.tool_name, call.args)
         try:
-            result = await handler(args)
+            result = warning or await handler(args)
         except Exception as error:
             if not isinstance(error, ApprovalRequired | CallDeferred):
                 tracker.note_result(call.tool_call_id, str(error) or type(error).__name__, failed=True)
@@ -136,18 +162,12 @@ class _PydanticAiFormat:
                 return {"role": "tool", "tool_call_id": part.tool_call_id, "content": text, **flag}
         return {"type": "other"}
 
-    def text_message(self, role: str, text: str) -> ModelMessage:
-        return ModelRequest.user_text_prompt(text) if role == "user" else ModelResponse([parts.TextPart(text)])
-
-    def call_messages(self, id: str, step: Step) -> list[ModelMessage]:
-        return [
-            ModelResponse([ToolCallPart(step.tool, step.arguments, id)]),
-            ModelRequest([parts.ToolReturnPart(step.tool, step.result, id)]),
-        ]
+    def user_message(self, text: str) -> ModelMessage:
+        return ModelRequest.user_text_prompt(text)
 
     def with_lessons(self, message: Any, text: str) -> Any:
         [part] = message.parts
-        return replace(message, parts=[replace(part, content=prefixed(part.content, text, str))])
+        return replace(message, parts=[replace(part, content=suffixed(part.content, text, str))])
 
     def with_hint(self, message: Any, id: str, text: str) -> Any:
         [part] = message.parts
@@ -162,11 +182,17 @@ def _add_lessons(tracker: RunTracker[ModelMessage], context: ModelRequestContext
         tools = [tool.name for tool in parameters.function_tools]
         request = Request(_split(context.messages), "\n\n".join(part.content for part in given), tools)
         prepared = tracker.prepare(request)
-        if prepared.messages != request.messages:
+        if prepared is not request:
             context.messages = _joined(prepared.messages)
-        if added := prepared.instructions.removeprefix(request.instructions).strip():
-            instructions = [*given, parts.InstructionPart(added, dynamic=True)]
-            context.model_request_parameters = replace(parameters, instruction_parts=instructions)
+
+
+def _conversation(ctx: RunContext[Any]) -> str | None:
+    """A history that was rebuilt from plain text has lost its id, and pydantic-ai then makes up another each turn."""
+    with suppress(ValueError):
+        is_lost = ctx.messages and not any(message.conversation_id for message in ctx.messages)
+        if is_lost and UUID(ctx.conversation_id or "").version == 7:
+            return None
+    return ctx.conversation_id
 
 
 def _key(ctx: RunContext[Any]) -> Hashable:
@@ -182,7 +208,7 @@ def _text_of(content: Any) -> str:
 
 
 def _split(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Gives each part its own request, so that examples can go between the system prompt and the task."""
+    """Gives each part its own request, as the messages of other frameworks have."""
     split: list[ModelMessage] = []
     for message in messages:
         if isinstance(message, ModelRequest) and len(message.parts) != 1:

@@ -57,11 +57,14 @@ class Backend(Protocol):
     def assign(self, scope: str, query: Query) -> Assignment:
         """Draws the lessons for a task or a failure. See `delivery`."""
 
-    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
+    def open_conversation(
+        self, scope: str, id: str | None, marks: Sequence[str], new_id: str | None = None
+    ) -> ConversationState:
         """Returns the conversation with this id or, without one, that whose reply has one of the marks.
 
         A reply is continued once. A second request with the same history gets a new conversation with the same
-        additions, since it may be another person's. Without a match, the conversation is new.
+        additions, since it may be another person's. Without a match, the conversation is new, and is
+        called `new_id` if that is given.
         """
 
     def add_to_conversation(self, scope: str, id: str, addition: Addition) -> list[Addition]:

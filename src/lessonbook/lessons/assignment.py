@@ -7,6 +7,7 @@ from pydantic import Field
 from lessonbook.recall.prompt import render, within_budget, worked_examples
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import Example, Exposure, LearningPoint, Record
+from lessonbook.records.lessons import repository_in
 from lessonbook.settings import Settings
 from lessonbook.text.words import count_tokens
 from lessonbook.trials import Trials
@@ -81,16 +82,24 @@ class Assigner:
         max_lessons, threshold = self._settings.max_lessons, self._settings.relevance_threshold
         limit = (100 * max_lessons if self._settings.review else max_lessons) + len(query.known)
         found = self._retriever.search(
-            scope, query.task, tools=query.tools, limit=limit, threshold=threshold, wait=wait
+            scope,
+            query.task,
+            tools=query.tools,
+            repository=repository_in(query.context),
+            limit=limit,
+            threshold=threshold,
+            wait=wait,
         )
         return self._allowed(found, query.known)[:max_lessons]
 
     def assign(self, scope: str, query: Query) -> Assignment:
         if query.failure is not None:
-            hints = self._allowed(self._retriever.for_failure(scope, query.failure), query.known)
+            hints = self._allowed(
+                self._retriever.for_failure(scope, query.failure, repository_in(query.context)), query.known
+            )
             return self._draw(scope, query.unit, hints[:MAX_HINTS], query.always)
         fitting = self.fitting(scope, query, wait=False)
-        checked = self._allowed(self._retriever.with_checks(scope, query.tools))
+        checked = self._allowed(self._retriever.with_checks(scope, query.tools, repository_in(query.context)))
         checked.sort(key=lambda point: (point.status != "pinned", -point.groups))
         return self._draw(scope, query.unit, fitting, query.always, checked[:MAX_CHECKS])
 

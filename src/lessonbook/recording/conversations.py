@@ -7,7 +7,8 @@ from typing import Protocol
 from lessonbook.errors import LessonbookError
 from lessonbook.faults import FaultLog
 from lessonbook.forks import on_fork
-from lessonbook.records import ConversationState, new_id
+from lessonbook.records import ConversationState
+from lessonbook.records import new_id as generate_id
 from lessonbook.store.conversations import LOOSE
 
 MAX_REMEMBERED = 2000
@@ -18,7 +19,9 @@ class Source(Protocol):
 
     faults: FaultLog
 
-    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState: ...
+    def open_conversation(
+        self, scope: str, id: str | None, marks: Sequence[str], new_id: str | None = None
+    ) -> ConversationState: ...
 
 
 class ConversationOpener:
@@ -34,13 +37,17 @@ class ConversationOpener:
     def _reset(self) -> None:
         self._lock = threading.Lock()
 
-    def open(self, scope: str, id: str | None, marks: Sequence[str] = ()) -> ConversationState:
+    def open(
+        self, scope: str, id: str | None, marks: Sequence[str] = (), new_id: str | None = None
+    ) -> ConversationState:
         """Like `Backend.open_conversation`, but it raises no `LessonbookError`."""
         try:
-            state = self._backend.open_conversation(scope, id, marks) if id or marks else ConversationState(id=new_id())
+            state = self._backend.open_conversation(scope, id, marks, new_id)
         except LessonbookError as error:
             self._backend.faults.note("open a conversation", error)
-            return self._recall(scope, id, marks, queued_only=False) or ConversationState(id=id or new_id())
+            return self._recall(scope, id, marks, queued_only=False) or ConversationState(
+                id=id or new_id or generate_id()
+            )
         if state.mark is None and marks and (queued := self._recall(scope, id, marks, queued_only=True)):
             return queued
         with self._lock:
@@ -73,4 +80,4 @@ class ConversationOpener:
             if found := next(matches, None):
                 del self._recent[scope, found[0].id]
                 return found[0].model_copy(update={"mark": found[1]})
-        return known[0][0].model_copy(update={"waiting": []}) if id and known else None
+        return known[0][0].model_copy(update={"waiting": [], "paused": []}) if id and known else None

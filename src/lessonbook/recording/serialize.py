@@ -13,7 +13,7 @@ from lessonbook.store import SerializedRun
 from lessonbook.text.asked_secrets import without_asked_secret
 from lessonbook.text.injection import OPEN_TAG, strip_lessons
 from lessonbook.text.redaction import Redactor
-from lessonbook.text.signatures import failure_key
+from lessonbook.text.signatures import error_of, failure_key
 from lessonbook.text.tool_errors import error_in
 from lessonbook.unmade_calls import without_unmade_calls
 
@@ -53,7 +53,7 @@ def storable_name(name: str, redactor: Redactor) -> str:
 
 def stored_failure_key(step: Step, redactor: Redactor) -> str | None:
     """Returns the failure key that a step will have once it is redacted and stored."""
-    raw = plain_json({"tool": step.tool, "arguments": step.arguments, "error": step.error})
+    raw = plain_json({"tool": step.tool, "arguments": step.arguments, "error": error_of(step)})
     return failure_key(Step(**orjson.loads(_cleaned(raw, redactor))))
 
 

@@ -41,6 +41,7 @@ class ConversationState(Record):
         is_stored: Whether it has a run yet.
         mark: The mark that it was found by, if any.
         waiting: The calls of the reply that it was found by, which still wait for their results, by call id.
+        paused: The ids of that reply's calls that were put off, as for a person's approval.
     """
 
     id: str
@@ -48,6 +49,7 @@ class ConversationState(Record):
     is_stored: bool = False
     mark: str | None = None
     waiting: list[tuple[str | None, Step]] = Field(default_factory=list)
+    paused: list[str | None] = Field(default_factory=list)
 
 
 class Part(Record):
@@ -58,12 +60,14 @@ class Part(Record):
         key: Tells a part that is sent twice.
         marks: Those of its last reply.
         waiting: The call ids of its last steps, which have no result yet. The next part has those steps again.
+        paused: The ids of calls that were put off, and so are no steps of it.
     """
 
     conversation: str
     key: Key = Field(default_factory=new_id)
     marks: Marks = Field(default_factory=list)
     waiting: list[str | None] = Field(default_factory=list)
+    paused: list[str | None] = Field(default_factory=list)
 
 
 class PlannedCallInTurn(Record):

@@ -27,7 +27,7 @@ class Store(Database):
         self.scopes = ScopeStore(self)
         self.parts = PartStore(self)
         self.conversations = ConversationStore(self)
-        self.runs = RunStore(self, self.scopes, self.parts)
+        self.runs = RunStore(self, self.scopes, self.parts, self.conversations)
         self.digests = DigestStore(self)
         self.lessons = LessonStore(self, self.scopes)
         self.vectors = VectorStore(self)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from lessonbook.records import Addition, Part
+from lessonbook.records import Addition, Part, digest
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import additions, reply_marks, runs
 
@@ -28,6 +28,16 @@ _MARKED_IN = _MARKED.where(reply_marks.c.conversation.concat("") == sa.bindparam
 _CONTINUE = per_run(
     reply_marks.update().where(reply_marks.c.scope == sa.bindparam("of"), reply_marks.c.reply == sa.bindparam("key"))
 )
+
+
+def name_mark(name: str) -> str:
+    """The mark of a reply that has an id: the provider's, or the caller's for its turn."""
+    return digest(f"name {name}")
+
+
+def thread_id(run_id: str) -> str:
+    """What additions are stored under when separate runs, of which this is the first, share a history."""
+    return f"thread {run_id}"
 
 
 class MarkedReply(NamedTuple):
@@ -71,12 +81,22 @@ class ConversationStore:
                     return MarkedReply(found[0][0], found[0][1], mark, continued)
         return None
 
+    def named(self, scope: str, name: str) -> str | None:
+        """Returns the conversation that has a turn or a reply with this id."""
+        reply = self.find_reply(scope, [name_mark(name)], None)
+        return reply.conversation if reply else None
+
     def note_continued(self, conn: sa.Connection, scope: str, reply: str) -> None:
         self._db.run(conn, _CONTINUE, {"of": scope, "key": reply, "continued": True})
 
     def erase(self, conn: sa.Connection, scope: str, ids: Collection[str]) -> None:
+        """Deletes what belongs to the runs with these ids."""
+        names = [*ids, *map(thread_id, ids)]
         for table in (additions, reply_marks):
-            conn.execute(table.delete().where(table.c.scope == scope, table.c.conversation.in_(ids)))
+            conn.execute(table.delete().where(table.c.scope == scope, table.c.conversation.in_(names)))
+        conn.execute(
+            reply_marks.delete().where(reply_marks.c.scope == scope, reply_marks.c.reply.in_([*map(digest, ids)]))
+        )
 
     def erase_without_run(self, conn: sa.Connection, scope: str, before: float) -> None:
         """Deletes what is older than this time, and belongs to no run."""

@@ -11,8 +11,8 @@ from lessonbook.records import Experience, Part, digest
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import bodies, parts, runs
 
-_WAITING = "waiting"
-"""The key, beside a part's fields, of the call ids of its last steps. Part 0 has only this: the rest is the body."""
+_OPEN_CALLS = ("waiting", "paused")
+"""The fields of `Part` that are stored beside those of the run. Part 0 has only these: the rest is the run's body."""
 _HEAD = per_run(
     sa.select(
         *(runs.c[name] for name in ("seq", "parts", "task", "steps", "errors", "timestamp", "user_key")),
@@ -46,10 +46,10 @@ class Head(NamedTuple):
     instructions: str | None
     body: bytes | None
 
-    @property
-    def waiting(self) -> list[str | None]:
-        ids: list[str | None] = orjson.loads(self.body)[_WAITING] if self.body else []
-        return ids
+    def open_calls(self) -> tuple[list[str | None], list[str | None]]:
+        """The `waiting` and `paused` of the latest part."""
+        fields = orjson.loads(self.body or b"{}")
+        return fields.get("waiting", []), fields.get("paused", [])
 
 
 class PartStore:
@@ -103,7 +103,7 @@ class PartStore:
     def _add(
         self, conn: sa.Connection, seq: int, number: int, part: Part, instructions: str, fields: dict[str, Any]
     ) -> None:
-        body = orjson.dumps(fields | {_WAITING: part.waiting})
+        body = orjson.dumps(fields | {name: getattr(part, name) for name in _OPEN_CALLS})
         row = {"seq": seq, "number": number, "key": part.key, "instructions": instructions, "body": body}
         self._db.run(conn, _ADD, row)
 
@@ -114,5 +114,5 @@ def without_waiting(part: Experience, count: int) -> Experience:
 
 def _to_part(body: bytes) -> tuple[Experience, int]:
     fields = orjson.loads(body)
-    waiting = len(fields.pop(_WAITING))
-    return Experience(id="", **fields), waiting
+    waiting, _ = map(fields.pop, _OPEN_CALLS)
+    return Experience(id="", **fields), len(waiting)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from lessonbook.errors import NotFoundError, RefusedError
 from lessonbook.records import Experience, Outcome, Part, RunSummary, digest, joined
+from lessonbook.store.conversations import ConversationStore
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.parts import Head, PartStore
 from lessonbook.store.schema import bodies, runs
@@ -59,9 +60,11 @@ class StoredRun(NamedTuple):
 
 
 class RunStore:
-    def __init__(self, database: Database, scopes: ScopeStore, parts: PartStore) -> None:
+    def __init__(
+        self, database: Database, scopes: ScopeStore, parts: PartStore, conversations: ConversationStore
+    ) -> None:
         self._db = database
-        self._parts = parts
+        self._parts, self._conversations = parts, conversations
         self._scopes = scopes
 
     def add(self, conn: sa.Connection, scope: str, batch: Sequence[SerializedRun]) -> list[int]:
@@ -97,7 +100,7 @@ class RunStore:
             change=change,
             parts=(head.parts or 0) + 1,
             task=head.task if head.steps else _listed(f"{head.task}\n{run.request}".strip()),
-            steps=head.steps - len(head.waiting) + len(run.steps),
+            steps=head.steps - len(head.open_calls()[0]) + len(run.steps),
             errors=head.errors + sum(step.error is not None for step in run.steps),
             success=run.success,
             user_key=head.user_key or (run.user and digest(run.user)),
@@ -165,10 +168,13 @@ class RunStore:
         return next(self._whole(self._db.rows(_BY_ID, scope=scope, id=id)), None)
 
     def get(self, scope: str, id: str) -> StoredRun:
+        """Also finds a conversation by the id of one of its turns or replies."""
         if stored := self.find(scope, id):
             return stored
         if self.fingerprints(scope, [id]):
             raise NotFoundError(f"The run {id!r} has been trimmed: only its counts are left.")
+        if (own := self._conversations.named(scope, id)) and (stored := self.find(scope, own)):
+            return stored
         raise NotFoundError(f"The scope {scope!r} has no run {id!r}.")
 
     def numbered(self, scope: str, numbers: Collection[int]) -> Iterator[StoredRun]:

@@ -1,6 +1,6 @@
 """Decides whether an adapter joins the run around it or starts one, and under which scope, id, group and user."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
+from lessonbook.recording.serialize import conversation_id, storable_id
 from lessonbook.run import Run, active_run, current_run
 from lessonbook.settings import checked_scope
 
@@ -18,6 +19,8 @@ class Labels(TypedDict, total=False):
     id: str | int | None
     group: str | int | None
     user: str | int | None
+    conversation: str | int | None
+    context: Mapping[str, Any] | None
 
 
 @dataclass
@@ -35,13 +38,14 @@ _recorded_run: ContextVar[Run | None] = ContextVar("lessonbook_covered", default
 
 @contextmanager
 def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
-    """Sets the scope, id, group or user of the runs that any adapter starts inside the block.
+    """Sets the scope, id, group, user, conversation or context of the runs that any adapter starts inside the block.
 
     Labels reach asyncio tasks, but not threads that you start. Await a coroutine, or read a generator, inside the
     block.
 
     Args:
-        **labels: Any of `scope`, `id`, `group` and `user`. A nested block inherits those that it does not set.
+        **labels: Any of `scope`, `id`, `group`, `user`, `conversation` and `context`, as `Lessonbook.run` takes them.
+            A nested block inherits those that it does not set.
 
     Yields:
         An object whose `id` is the id of the latest run in the block.
@@ -55,11 +59,15 @@ def labelled(**labels: Unpack[Labels]) -> Iterator[Label]:
         book.feedback(label.id, success=False, scope="acme")
     """
     if unknown := labels.keys() - Labels.__annotations__.keys():
-        raise UsageError(f"There is no label named {min(unknown)}. Give scope, id, group or user.")
+        raise UsageError(
+            f"There is no label named {min(unknown)}. Give scope, id, group, user, conversation or context."
+        )
     if "scope" in labels:
         checked_scope(labels["scope"])  # A tenant that is None must not fall into the shared scope.
     outer = _label.get()
-    token = _label.set(label := Label({**outer.given, **labels} if outer else labels))
+    label = Label({**outer.given, **labels} if outer else labels)
+    conversation_id(label.given.get("conversation"), label.given.get("id"))
+    token = _label.set(label)
     try:
         yield label
     finally:
@@ -118,8 +126,8 @@ class Binding:
         inherited = enclosing.scope if enclosing and enclosing.scope != DEFAULT_SCOPE else self.scope
         scope = label.given.get("scope", inherited)
         if enclosing and is_already_recorded():  # An agent that is called as a tool has a run of its own.
-            return RunTarget(self, scope, label, None, enclosing.group, enclosing.user)
-        run, id = current_run(), label.given.get("id")
+            return RunTarget(self, scope, label, None, enclosing.group, enclosing.user, is_nested=True)
+        run, id = current_run(), label.given.get("id") or label.given.get("conversation")
         fits = run and run.recorder is self.book.recorder and run.scope == scope and (id is None or str(id) == run.id)
         return RunTarget(self, scope, label, run if fits else None)
 
@@ -134,13 +142,30 @@ class RunTarget:
     joined: Run | None
     group: str | None = None
     user: str | None = None
+    is_nested: bool = False
+    """Whether the agent was called as a tool. It then sees the thread of the agent around it, which is not its own."""
 
-    def run(self, task: Any = None, id: str | None = None) -> Run:
+    @property
+    def id(self) -> str | None:
+        given = self.label.given.get("id")
+        return None if given in (None, "") else storable_id(given)
+
+    def run(self, task: Any = None, conversation: str | None = None) -> Run:
+        """`conversation` is the framework's own id for it, which counts unless a label names the run."""
         given = self.label.given
-        id = id if given.get("id") is None else str(given["id"])
-        group, user = given.get("group", self.group), given.get("user", self.user)
-        run = self.joined or self.binding.book.run(task, id=id, group=group, user=user, scope=self.scope)
+        named = conversation_id(given.get("conversation"))
+        user = given.get("user", self.user)
+        run = self.joined or self.binding.book.run(
+            task,
+            id=self.id,
+            group=given.get("group", self.group),
+            user=user,
+            conversation=named or (None if self.is_nested or self.id else conversation),
+            scope=self.scope,
+        )
         if run.user is None and user not in (None, ""):
             run.user = str(user)
+        if context := given.get("context"):
+            run.context = {**(run.context or {}), **context} if isinstance(context, Mapping) else context
         self.label.id = run.id
         return run

@@ -2,29 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from functools import cached_property
+from typing import Any, Protocol
 
 from lessonbook.formats.core.messages import Conversation, text_of
-from lessonbook.records import Step, as_text
+from lessonbook.records import as_text, digest
 
-Message = TypeVar("Message")
 Json = dict[str, Any]
 SYSTEM_ROLES = ("system", "developer")
 
 
-class MessageFormat(Protocol[Message]):
+class MessageFormat[Message](Protocol):
     """Converts and builds one framework's messages. No method changes the message that it is given."""
 
     def plain(self, message: Message) -> Json:
         """Returns the message in a shape that `Conversation` reads."""
 
-    def text_message(self, role: str, text: str) -> Message: ...
-
-    def call_messages(self, id: str, step: Step) -> list[Message]:
-        """Returns the messages for a tool call and its result."""
+    def user_message(self, text: str) -> Message: ...
 
     def with_lessons(self, message: Message, text: str) -> Message:
-        """Returns a copy of a user message that begins with the text."""
+        """Returns a copy of a user message that ends with the text."""
 
     def with_hint(self, message: Message, id: str, text: str) -> Message:
         """Returns a copy of the message in which the result of call `id` ends with the text."""
@@ -36,29 +33,30 @@ class ParsedMessage:
     def __init__(self, plain: Json) -> None:
         self.plain, self.role = plain, plain.get("role")
         self.text = text_of(plain.get("content")) if self.role in ("user", "assistant", *SYSTEM_ROLES) else ""
-        self._conversation: Conversation | None = None
+        self._blocks = _result_blocks(plain)
+        own = plain.get("tool_call_id") or (str(plain.get("type")).endswith("_output") and plain.get("call_id"))
+        self.result_ids: list[str] = [own] if own else [block["tool_use_id"] for block in self._blocks]
+        """The ids of the calls whose results it holds."""
+        self.is_question = self.role == "user" and not self._blocks
 
-    @property
+    @cached_property
     def conversation(self) -> Conversation:
-        self._conversation = self._conversation or Conversation([self.plain])
-        return self._conversation
+        return Conversation([self.plain])
 
-    @property
-    def ids(self) -> list[str | None]:
-        """The ids of the calls whose results it may hold."""
-        return [self.plain.get("tool_call_id") or self.plain.get("call_id"), *self._result_blocks()]
-
-    @property
-    def is_question(self) -> bool:
-        return self.role == "user" and not self._result_blocks()
-
-    @property
+    @cached_property
     def is_reply(self) -> bool:
-        return self.role == "assistant" or bool(self.conversation.steps)
+        return self.role == "assistant" or (self.role is None and not self.result_ids and bool(self.conversation.steps))
 
-    def _result_blocks(self) -> list[str]:
-        blocks = content if isinstance(content := self.plain.get("content"), list) else ()
-        return [block["tool_use_id"] for block in blocks if isinstance(block, dict) and "tool_use_id" in block]
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of its words and results, whether they are given as a string or as blocks."""
+        holders = (self._blocks or [self.plain]) if self.result_ids else ()
+        return digest("\n".join([self.text, *(text_of(one.get("content") or one.get("output")) for one in holders)]))
+
+
+def _result_blocks(message: Json) -> list[Json]:
+    blocks = content if message.get("role") == "user" and isinstance(content := message.get("content"), list) else ()
+    return [block for block in blocks if isinstance(block, dict) and "tool_use_id" in block]
 
 
 @dataclass(frozen=True)
@@ -68,22 +66,25 @@ class Request[Message]:
     messages: list[Message]
     instructions: str = ""
     tools: Sequence[str] = ()
-    is_continued: bool = False
-    """Whether the provider keeps the history, so that `messages` holds only what is new."""
     has_more_tools: bool = False
     """Whether the run may come to use tools that are not listed."""
+    previous: str | None = None
+    """The id of the reply that it continues, if the provider keeps the history."""
+    conversation: str | None = None
+    """The id under which the provider keeps the history, if it has one."""
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether `messages` holds only what is new."""
+        return bool(self.previous or self.conversation)
 
 
 def parse_messages[Message](message_format: MessageFormat[Message], request: Request[Message]) -> list[ParsedMessage]:
     return [ParsedMessage(message_format.plain(message)) for message in request.messages]
 
 
-def prefixed(content: Any, text: str, block: Callable[[str], Any]) -> Any:
-    """Puts the text before the content, which is a string or a list of blocks. `block` makes a text block."""
-    return f"{text}\n\n{content}" if isinstance(content, str) else [block(text), *content]
-
-
 def suffixed(content: Any, text: str, block: Callable[[str], Any]) -> Any:
+    """Puts the text after the content, which is a string or a list of blocks. `block` makes a text block."""
     return [*content, block(text)] if isinstance(content, list | tuple) else f"{as_text(content)}\n\n{text}"
 
 
@@ -111,8 +112,8 @@ class JsonFormat:
         plain: Json = as_json(message)
         return plain
 
-    def text_message(self, role: str, text: str) -> Json:
-        return {"role": role, "content": text}
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
 
     def with_lessons(self, message: Json, text: str) -> Json:
-        return {**message, "content": prefixed(message["content"], text, self.block)}
+        return {**message, "content": suffixed(message["content"], text, self.block)}

@@ -21,10 +21,29 @@ def is_stream(value: object) -> bool:
 def follow(stream: Any, on_event: OnEvent, end: End) -> None:
     """Patches the stream to call `on_event` with each event.
 
-    `end`, which may block, is called when `on_event` returns True, and when the stream ends, fails or is closed.
+    `end`, which may block, is called once: when the stream ends, fails, is closed or is dropped. When `on_event`
+    returns True the reply is complete, and the caller may stop reading. So the few events left are read ahead.
     """
-    stream._iterator = (_aevents if isinstance(stream, AsyncIterator) else _events)(stream._iterator, on_event, end)
-    stream.close = then(stream.close, end)
+    once = _Once(end)
+    stream._iterator = (_aevents if isinstance(stream, AsyncIterator) else _events)(stream._iterator, on_event, once)
+    stream.close = then(stream.close, once)
+    weakref.finalize(stream, once.dropped)
+
+
+class _Once:
+    def __init__(self, end: End) -> None:
+        self._end, self._ended = end, threading.Lock()
+
+    def __call__(self, error: BaseException | None = None) -> None:
+        if self._ended.acquire(blocking=False):
+            self._end(error)
+
+    def dropped(self) -> None:
+        """Garbage collection may have interrupted a write to the book, so this ends in a thread, except at exit."""
+        if not threading.main_thread().is_alive():
+            self()
+        elif not self._ended.locked():
+            threading.Thread(target=self, name="lessonbook-stream").start()
 
 
 def then(method: Callable[..., Any], end: End) -> Callable[..., Any]:
@@ -46,60 +65,55 @@ def then(method: Callable[..., Any], end: End) -> Callable[..., Any]:
 
 
 def _events(events: Iterator[Any], on_event: OnEvent, end: End) -> Iterator[Any]:
+    held: list[Any] = []
     try:
         for event in events:
-            if on_event(event):
-                end(None)  # The caller may stop reading here, and go on to its next request.
-            yield event
+            if on_event(event) or held:
+                held.append(event)
+            else:
+                yield event
     except Exception as error:
-        end(error)
+        end(None if held else error)
+        yield from held
         raise
     end(None)
+    yield from held
 
 
 async def _aevents(events: Any, on_event: OnEvent, end: End) -> AsyncIterator[Any]:
+    held: list[Any] = []
+    failure: Exception | None = None
     try:
         async for event in events:
-            if on_event(event):
-                await shielded(end, None)
-            yield event
-    except (Exception, asyncio.CancelledError) as error:
+            if on_event(event) or held:
+                held.append(event)
+            else:
+                yield event
+    except asyncio.CancelledError as error:
         await shielded(end, error)
         raise
+    except Exception as error:  # noqa: BLE001 - it is raised after the events that came before it.
+        failure = error
     finally:
         await events.aclose()
-    await shielded(end, None)
+    await shielded(end, None if held else failure)
+    for event in held:
+        yield event
+    if failure:
+        raise failure
 
 
 def follow_text(stream: Any, done: Done) -> None:
     """Calls `done` once, with the text so far, when the stream ends, fails, is closed or is dropped."""
-    text = _TextCollector(done)
-    follow(stream, text.on_event, text.end)
-    weakref.finalize(stream, text.dropped)
+    texts: list[str] = []
 
+    def on_event(event: Any) -> None:
+        if getattr(event, "type", None) != "response.completed":
+            texts.append(_text_in(event))
+        elif event.response.output:
+            texts[:] = [event.response.output_text]
 
-class _TextCollector:
-    def __init__(self, done: Done) -> None:
-        self._done = done
-        self._texts: list[str] = []
-        self._ended = threading.Lock()
-
-    def on_event(self, event: Any) -> None:
-        if getattr(event, "type", None) == "response.completed":
-            self._texts = [event.response.output_text] if event.response.output else self._texts
-        else:
-            self._texts.append(_text_in(event))
-
-    def end(self, error: BaseException | None = None) -> None:
-        if self._ended.acquire(blocking=False):
-            self._done("".join(self._texts) or None, error)
-
-    def dropped(self) -> None:
-        """Garbage collection may have interrupted a write to the book, so this ends in a thread, except at exit."""
-        if not threading.main_thread().is_alive():
-            self.end()
-        elif not self._ended.locked():
-            threading.Thread(target=self.end, name="lessonbook-stream").start()
+    follow(stream, on_event, lambda error: done("".join(texts) or None, error))
 
 
 def _text_in(event: Any) -> str:

@@ -90,8 +90,11 @@ class HttpBackend:
         fields = dict(query) | {"always": query.always or self.settings.holdout == 0}
         return Assignment(**self._post("briefings", scope, fields, AGENT_TIMEOUT_S))
 
-    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
-        return ConversationState(**self._post("conversation/open", scope, {"id": id, "marks": marks}, AGENT_TIMEOUT_S))
+    def open_conversation(
+        self, scope: str, id: str | None, marks: Sequence[str], new_id: str | None = None
+    ) -> ConversationState:
+        fields = {"id": id, "marks": marks, "new_id": new_id}
+        return ConversationState(**self._post("conversation/open", scope, fields, AGENT_TIMEOUT_S))
 
     def add_to_conversation(self, scope: str, id: str, addition: Addition) -> list[Addition]:
         found = self._post("conversation/additions", scope, to_json({"id": id, "addition": addition}), AGENT_TIMEOUT_S)

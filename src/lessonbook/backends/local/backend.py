@@ -99,8 +99,10 @@ class LocalBackend:
     def assign(self, scope: str, query: Query) -> Assignment:
         return self._assigner.assign(scope, query)
 
-    def open_conversation(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
-        return self._conversations.open(scope, id, marks)
+    def open_conversation(
+        self, scope: str, id: str | None, marks: Sequence[str], new_id: str | None = None
+    ) -> ConversationState:
+        return self._conversations.open(scope, id, marks, new_id)
 
     def add_to_conversation(self, scope: str, id: str, addition: Addition) -> list[Addition]:
         return self._conversations.add(scope, id, addition)
@@ -112,7 +114,8 @@ class LocalBackend:
         self, scope: str, serialized: SerializedRun, exposures: list[Exposure], tokens: int, timeout: float
     ) -> None:
         self.ingester.record(scope, serialized, exposures, tokens, timeout)
-        self.notify_changes(scope, 1)
+        is_mid_turn = serialized.part and (serialized.part.waiting or serialized.run.duration is None)
+        self.notify_changes(scope, 0 if is_mid_turn else 1)
 
     def feedback(self, scope: str, outcome: Outcome, timeout: float = WRITE_TIMEOUT_S) -> None:
         with self.store.write(scope, timeout):

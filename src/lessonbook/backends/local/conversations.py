@@ -8,7 +8,8 @@ from functools import lru_cache
 from lessonbook.checks.progress import RunProgress
 from lessonbook.errors import StoreError, UsageError
 from lessonbook.recording.sender import AGENT_WRITE_TIMEOUT_S
-from lessonbook.records import Addition, ConversationState, PlannedCallInTurn, new_id
+from lessonbook.records import Addition, ConversationState, PlannedCallInTurn
+from lessonbook.records import new_id as generate_id
 from lessonbook.store import Store
 from lessonbook.store.conversations import MarkedReply
 
@@ -30,7 +31,7 @@ class Conversations:
         self._store = store
         self._followed: Callable[[int], _Followed] = lru_cache(_FOLLOWED_CONVERSATIONS)(lambda seq: _Followed())
 
-    def open(self, scope: str, id: str | None, marks: Sequence[str]) -> ConversationState:
+    def open(self, scope: str, id: str | None, marks: Sequence[str], new_id: str | None) -> ConversationState:
         """See `Backend.open_conversation`."""
         if reply := self._store.conversations.find_reply(scope, marks, id):
             with suppress(StoreError), self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
@@ -38,12 +39,13 @@ class Conversations:
                 reply = self._store.conversations.find_reply(scope, marks, id) or reply
                 if reply.is_continued and id is None:
                     earlier = self._store.conversations.additions(scope, reply.conversation)
-                    self._store.conversations.add(conn, scope, branch := new_id(), earlier, 0)
+                    branch = self._start(scope, new_id)
+                    self._store.conversations.add(conn, scope, branch, earlier, 0)
                     return ConversationState(id=branch, additions=earlier)
                 self._store.conversations.note_continued(conn, scope, reply.key)
             if id or not reply.is_continued:
                 return self._state(scope, reply.conversation, reply)
-        return ConversationState(id=new_id()) if id is None else self._state(scope, id, None)
+        return ConversationState(id=self._start(scope, new_id)) if id is None else self._state(scope, id, None)
 
     def add(self, scope: str, id: str, addition: Addition) -> list[Addition]:
         with self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
@@ -68,9 +70,17 @@ class Conversations:
             followed.progress.catch_up(call.given, call.steps, call.turns)
             return followed.progress.firing(call.tool, call.arguments, checks)
 
+    def _start(self, scope: str, id: str | None) -> str:
+        """Returns the id for a new conversation. An earlier run that has it is kept under an alias."""
+        if id and (earlier := self._store.runs.fingerprints(scope, [id]).get(id)):
+            with self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
+                self._store.runs.rename_to_alias(conn, earlier[0], id, earlier[1])
+                self._store.conversations.erase(conn, scope, [id])
+        return id or generate_id()
+
     def _state(self, scope: str, id: str, reply: MarkedReply | None) -> ConversationState:
         head = self._store.parts.head(scope, id)
-        ids = head.waiting if head and reply and reply.key == head.key else []
+        ids, paused = head.open_calls() if head and reply and reply.key == head.key else ([], [])
         calls = self._store.parts.latest(head).steps[-len(ids) :] if head and ids else []
         return ConversationState(
             id=id,
@@ -78,4 +88,5 @@ class Conversations:
             is_stored=head is not None,
             mark=reply and reply.mark,
             waiting=list(zip(ids, calls, strict=False)),
+            paused=paused,
         )

@@ -27,11 +27,16 @@ def forget_scope(store: Store, scope: str) -> int:
 
 def forget_run(store: Store, trials: Trials, scope: str, id: str) -> int:
     with store.write(scope) as conn:
-        if not (ids := store.runs.with_aliases(scope, id)):
+        if not (ids := store.runs.with_aliases(scope, id) or _of_conversation(store, scope, id)):
             raise NotFoundError(f"The scope {scope!r} has no run {id!r}.")
         _forget(store, trials, conn, scope, ids)
     store.scrub()
     return len(ids)
+
+
+def _of_conversation(store: Store, scope: str, name: str) -> dict[int, str]:
+    id = store.conversations.named(scope, name)
+    return store.runs.with_aliases(scope, id) if id else {}
 
 
 def forget_user(store: Store, trials: Trials, scope: str, user: str) -> int:

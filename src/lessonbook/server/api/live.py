@@ -210,7 +210,7 @@ async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope
 @router.post("/conversation/open")
 def open_conversation(body: Opening, backend: Local, scope: Scope) -> ConversationState:
     """Finds a conversation by its id or by the marks of its last reply, for client libraries."""
-    return backend.open_conversation(scope, body.id, body.marks)
+    return backend.open_conversation(scope, body.id, body.marks, body.new_id)
 
 
 @router.post("/conversation/additions")

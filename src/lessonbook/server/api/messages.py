@@ -136,6 +136,7 @@ class WholeRun(Body):
 
 class Opening(Body):
     id: str | None = None
+    new_id: str | None = None
     marks: Marks = Field(default_factory=list)
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,14 +14,32 @@ from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.delivery import tool_names
 from lessonbook.errors import MissingExtraError, UsageError
-from lessonbook.recording.serialize import describe
+from lessonbook.formats.core.usage import Usage, model_name
+from lessonbook.recording.serialize import conversation_id, describe
 from lessonbook.threads import shielded
 
 try:
-    from agents import ModelBehaviorError, RunConfig, RunHooks, Runner, RunResultStreaming, UserError
-    from agents.run_config import CallModelData, ModelInputData, ToolErrorFormatterArgs
+    from agents import (
+        FunctionTool,
+        ItemHelpers,
+        ModelBehaviorError,
+        RunConfig,
+        RunHooks,
+        Runner,
+        RunResultStreaming,
+        RunState,
+        ToolInputGuardrailData,
+        UserError,
+    )
+    from agents.run_config import ToolErrorFormatterArgs
 
     from lessonbook.adapters.openai import Responses
+    from lessonbook.adapters.openai_agents.interception import (
+        InterceptingProvider,
+        current_interceptor,
+        guard,
+        intercept,
+    )
 except ImportError as error:
     raise MissingExtraError("The adapter for the OpenAI Agents SDK", "openai-agents") from error
 
@@ -56,7 +74,7 @@ class _Runner:
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         hooks = _RecordingHooks(self._binding, starting_agent, input, options)
         try:
-            with hooks.tracker.activate():
+            with hooks.activate():
                 result = await self.inner.run(starting_agent, input, **hooks.options)
         except BaseException as error:
             await shielded(hooks.end, None, error)
@@ -67,7 +85,7 @@ class _Runner:
     def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         hooks = _RecordingHooks(self._binding, starting_agent, input, options)
         try:
-            with hooks.tracker.activate():
+            with hooks.activate():
                 result = self.inner.run_sync(starting_agent, input, **hooks.options)
         except BaseException as error:
             hooks.end(None, error)
@@ -77,7 +95,7 @@ class _Runner:
 
     def run_streamed(self, starting_agent: Any, input: Any, *more: Any, **options: Any) -> Any:
         hooks = _RecordingHooks(self._binding, starting_agent, input, options)
-        with hooks.tracker.activate():
+        with hooks.activate():
             result = self.inner.run_streamed(starting_agent, input, *more, **hooks.options)
         with hooks.tracker.run.guard("follow a stream"):
             _follow(result, hooks)
@@ -91,52 +109,98 @@ class _RecordingHooks(RunHooks[Any]):
         config = options.get("run_config") or RunConfig()
         self._config = RunConfig(**config) if isinstance(config, dict) else config
         self._user_hooks = options.get("hooks") or RunHooks()
-        self._agent = agent
-        self._is_continued = any(
-            map(options.get, ("previous_response_id", "auto_previous_response_id", "conversation_id"))
-        )
         for name in vars(RunHooks.__origin__).keys() - vars(_RecordingHooks).keys():  # type: ignore[attr-defined]
             if name.startswith("on_"):
                 setattr(self, name, getattr(self._user_hooks, name))
-        self.tracker: RunTracker[Json] = RunTracker(
-            binding.target(), Responses(), input if type(input) is str else None
-        )
-        ours = replace(self._config, call_model_input_filter=self._filter, tool_error_formatter=self._format)
+        self._model: str | None = None
+        self._paused = input if isinstance(input, RunState) else None
+        self._agent = agent
+        self._expected: tuple[str | None, list[Any]] | None = None
+        """How the next request of this run begins and ends. Guardrails and agents called as tools send others."""
+        kept = options.get("conversation_id") or getattr(self._paused, "_conversation_id", None)
+        named = conversation_id(kept or getattr(options.get("session"), "session_id", None) or self._config.group_id)
+        task = input if type(input) is str else None
+        self.tracker: RunTracker[Json] = RunTracker(binding.target(), Responses(), task, named, is_named=bool(named))
+        provider = InterceptingProvider(self._config.model_provider)
+        ours = replace(self._config, model_provider=provider, tool_error_formatter=self._format)
         self.options: dict[str, Any] = options | {"hooks": self, "run_config": ours}
 
-    async def on_agent_start(self, context: Any, agent: Any) -> None:
-        self._agent = agent
-        await self._user_hooks.on_agent_start(context, agent)
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        token = current_interceptor.set(self)
+        try:
+            with self.tracker.activate():
+                yield
+        finally:
+            current_interceptor.reset(token)
+
+    async def on_llm_start(self, context: Any, agent: Any, system_prompt: str | None, input_items: list[Any]) -> None:
+        with self.tracker.run.guard("add lessons to a request"):
+            intercept(self._config.model or agent.model)
+            self._agent, self._expected = agent, (system_prompt, input_items[-1:])
+            await self._resume()
+        await self._user_hooks.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         with self.tracker.run.guard("record a reply"):
-            self.tracker.replied(as_json(response.output), response.usage.total_tokens)
+            usage = Usage(self._model, response.usage.total_tokens)
+            self.tracker.replied(as_json(response.output), usage, response.response_id)
+            self._expected = None
         await self._user_hooks.on_llm_end(context, agent, response)
 
+    async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        await self._resume()
+        await self._user_hooks.on_tool_start(context, agent, tool)
+
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
-        self._agent = agent  # A run that is resumed starts with a tool.
         self.tracker.note_result(getattr(context, "tool_call_id", None), result)
         await self._user_hooks.on_tool_end(context, agent, tool, result)
+
+    async def prepare(self, model: Any, given: dict[str, Any]) -> dict[str, Any] | None:
+        """Returns the arguments of a request with the lessons, or None if the request is not this run's."""
+        with self.tracker.run.guard("add lessons to a request"):
+            if self._expected == (given["system_instructions"], given["input"][-1:]):
+                agent, self._model = self._agent, model_name(getattr(model, "model", None))
+                request = Request(
+                    given["input"],
+                    given["system_instructions"] or "",
+                    tool_names(given["tools"]),
+                    has_more_tools=bool(agent.handoffs),
+                    previous=given.get("previous_response_id"),
+                    conversation=given.get("conversation_id"),
+                )
+                prepared = await asyncio.to_thread(self.tracker.prepare, request)
+                for tool in given["tools"]:
+                    if isinstance(tool, FunctionTool) and not self.tracker.run.briefing.is_unchecked(tool.name):
+                        guard(tool)
+                return given | {"input": prepared.messages}
+        return None
+
+    def was_refused(self, error: Exception) -> bool:
+        return self.tracker.was_refused(error)
+
+    async def check(self, data: ToolInputGuardrailData) -> str:
+        """Not a call that a person has just approved, nor one whose result may go straight to the user."""
+        call = data.context
+        is_own = self.tracker.has_reply and call.tool_call_id in self.tracker.waiting
+        if not is_own or data.agent.tool_use_behavior != "run_llm_again":
+            return ""
+        return await self.tracker.acheck(call.tool_name, call.tool_arguments)
+
+    async def _resume(self) -> None:
+        """A paused run resumes with a call, or with only its results if the provider keeps the history."""
+        if state := self._paused:
+            self._paused = None
+            with self.tracker.run.guard("record a step"):
+                items = [item.to_input_item() for item in state._generated_items if item.type != "tool_approval_item"]
+                history = as_json([*ItemHelpers.input_to_new_input_list(state._original_input), *items])
+                await asyncio.to_thread(self.tracker.follow, Request(history, has_more_tools=True))
 
     def end(self, result: Any, error: BaseException | None) -> None:
         with self.tracker.run.guard("record a step"):
             if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.unfinished) == 1:
                 self.tracker.note_result(ids[0], describe(error.__cause__ or error), failed=True)
         self.tracker.end(result.final_output if result else None, error)
-
-    async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
-        theirs = self._config.call_model_input_filter
-        given: ModelInputData = await _awaited(theirs(data)) if theirs else data.model_data
-        if data.agent is self._agent:  # An agent that is called as a tool inherits this filter.
-            with self.tracker.run.guard("add lessons to a request"):
-                agent = data.agent
-                messages = cast(list[Json], given.input)
-                tools = tool_names(agent.tools)
-                is_partial = bool(agent.handoffs or agent.mcp_servers)
-                request = Request(messages, given.instructions or "", tools, self._is_continued, is_partial)
-                prepared = await asyncio.to_thread(self.tracker.prepare, request)
-                return ModelInputData(cast(Any, prepared.messages), prepared.instructions or given.instructions)
-        return given
 
     async def _format(self, failure: ToolErrorFormatterArgs[Any]) -> Any:
         """Records why a tool failed. The model only learns that it failed, and no other hook gets the cause."""
