@@ -1,4 +1,4 @@
-"""The statistics that counting needs. Importing them from SciPy would take longer than a whole reflection."""
+"""The statistics that counting and trials need. Importing them from SciPy would take longer than a whole reflection."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +24,37 @@ class Rate(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.hits:,.0f} of {self.of:,.0f}"
+
+
+class WeightedSums(NamedTuple):
+    """The sums of weights w and values y that give a weighted mean and its error. Values can be taken out again."""
+
+    n: int = 0
+    w: float = 0.0
+    wy: float = 0.0
+    ww: float = 0.0
+    wwy: float = 0.0
+    wwyy: float = 0.0
+
+    def add(self, y: float, w: float = 1.0, sign: int = 1) -> WeightedSums:
+        n, total, wy, ww, wwy, wwyy = self
+        once, twice = sign * w, sign * w * w
+        return WeightedSums(n + sign, total + once, wy + once * y, ww + twice, wwy + twice * y, wwyy + twice * y * y)
+
+    @property
+    def mean(self) -> float:
+        return self.wy / self.w if self.size else 0.0
+
+    @property
+    def size(self) -> float:
+        """The number of equally weighted values that would give as exact a mean."""
+        return self.w**2 / self.ww if self.n and self.ww > 1e-9 else 0.0
+
+    @property
+    def variance(self) -> float:
+        """That of one value."""
+        mean = self.mean
+        return max(0.0, (self.wwyy - 2 * mean * self.wwy) / self.ww + mean**2) if self.size else 0.0
 
 
 def split_rates(counts: Counter[tuple[bool, bool]]) -> tuple[Rate, Rate]:

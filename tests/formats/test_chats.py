@@ -95,7 +95,7 @@ def test_parallel_results_find_their_calls_and_flags_are_believed():
         ({"Success": "TRUE"}, True, None),
         ({"passed": 0}, False, None),
         ({"reward": 1.0}, True, 1.0),
-        ({"score": 0.4}, None, 0.4),
+        ({"score": 0.4}, False, 0.4),
         ({"success": True, "score": 0}, True, 0),
         ({"metadata": {"outcome": "failed"}}, False, None),
         ({"outcome": {"success": True}}, True, None),
@@ -110,7 +110,7 @@ def test_outcomes_have_many_names(read, chat, fields, success, score):
 
 def test_one_star_of_five_is_no_pass(read, chat):
     runs = read([{"id": stars, "messages": chat(), "score": stars} for stars in (1, 5)]).runs
-    assert [(run.success, run.score) for run in runs] == [(None, 1), (None, 5)]
+    assert [(run.success, run.score) for run in runs] == [(False, 1), (True, 5)]
 
 
 def test_unusual_names_are_given_as_paths(read, chat, steps):

@@ -188,7 +188,7 @@ def test_a_langfuse_blob_export_is_joined_across_its_files(read, tmp_path):
     [
         ([score("correctness", 1, source="EVAL"), score("toxicity", 0)], None, (True, 1, True)),
         ([score("outcome", 0, data_type="CATEGORICAL", string_value="pass")], None, (True, None, False)),
-        ([score("user_rating", 1)], None, (None, 1, False)),
+        ([score("user_rating", 1)], None, (False, 1, False)),
         ([score("refund_ok", 0), score("helpful", 1)], "refund_ok", (False, 0, False)),
         ([{"id": "f", "run_id": "t1", "key": "correct", "score": False}], None, (False, None, False)),
     ],

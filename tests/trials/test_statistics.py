@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from lessonbook.store.trials import ExposureRow
 from lessonbook.trials.allocation import MIN_ARM_SHARE
+from lessonbook.trials.observations import Graded
 from lessonbook.trials.tally import Tally, direction, interval, observe
 from lessonbook.trials.trial import Trial
 
@@ -15,8 +16,12 @@ def play(trial, rng, success, avoided=None):
     probability = trial.probability
     assert MIN_ARM_SHARE - 1e-9 <= probability <= 1 - MIN_ARM_SHARE + 1e-9
     entry = ExposureRow(0, "a", "s", 0, 1, probability, rng.random() < probability, wording=1, unit="u")
-    trial.add_run(entry, avoided and rng.random() < avoided[entry.shown])
-    trial.set_outcome(entry, rng.random() < success[entry.shown], False, 0.1)
+    entry.propensity, entry.is_first = probability, True
+    trial.add_run(entry, False)
+    entry.avoided = avoided and rng.random() < avoided[entry.shown]
+    passed = rng.random() < success[entry.shown]
+    trial.set_outcome(entry, Graded(passed, float(passed)), False, 0.1)
+    trial.recount(None, entry)
     trial.update_verdict()
     return trial.evidence.verdict
 

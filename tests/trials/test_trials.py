@@ -1,34 +1,9 @@
 import pytest
 
-from lessonbook import LearningPoint, Lessonbook, LessonbookError
+from lessonbook import LearningPoint, LessonbookError
 from lessonbook.records import Experience, Step
 from lessonbook.text.signatures import failure_keys
-
-TASK = "refund an order"
-
-
-def open_book(location=":memory:", **options):
-    return Lessonbook(location, embedder=None, background=False, **options)
-
-
-@pytest.fixture
-def book():
-    with open_book() as book:
-        yield book
-
-
-def add(book, pinned=False, id="load", lesson="Load the order first.", **fields):
-    return book.add_lesson(LearningPoint(id=id, lesson=lesson, context=TASK, **fields), pinned=pinned).id
-
-
-def play(book, count, outcome, name="run", group=None):
-    """Runs tasks whose outcome is a function of whether a lesson was shown, and returns whether one was."""
-    shown = []
-    for number in range(count):
-        with book.run(TASK, id=f"{name}{number}", group=group) as run:
-            shown.append(bool(run.lessons))
-            run.finish("", success=outcome(shown[-1]))
-    return shown
+from tests.trials.books import TASK, add, open_book, play
 
 
 def test_a_helpful_lesson_is_soon_proven_and_a_change_retires_it(book):

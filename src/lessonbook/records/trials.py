@@ -14,6 +14,7 @@ class Exposure(Record):
 
     Attributes:
         moment: When it became eligible: for the prompt, when its check fired, or as a hint after a failed call.
+        blank: The chance that the run was drawn to see no unpinned lesson at all. `probability` allows for it.
         unit: A digest of what was drawn for: the run, or its group or conversation.
     """
 
@@ -22,4 +23,5 @@ class Exposure(Record):
     probability: Share
     shown: bool
     moment: Delivery = "prompt"
+    blank: float = Field(0.0, ge=0, lt=1, repr=False)
     unit: str | None = Field(None, pattern="^[0-9a-f]{1,64}$", repr=False)

@@ -67,7 +67,7 @@ def run_view(
         rows = [
             [
                 seen.lesson,
-                "shown" if seen.shown else "withheld",
+                ("shown" if seen.shown else "withheld") + f" as a {seen.moment}" * (seen.moment != "prompt"),
                 f"{seen.probability:.0%}",
                 one_line(wordings.get(seen.lesson, "(erased)")),
             ]
@@ -90,7 +90,8 @@ def lesson_view(
     yield Text("  ").join([text(f"Lesson {point.id}", "bold"), status(point), text(facts, "dim")])
     yield section("Lesson", text(point.lesson, "bold"))
     scope = {"Context": [point.context], "Tools": [", ".join(point.tools)], "Prevents": point.targets}
-    scope |= {"Shown": ["to every run" * point.standing], "Warns when": [point.check]}
+    shown = "only after its failure" if point.hint_only else "to every run" * point.standing
+    scope |= {"Repositories": [", ".join(point.repositories)], "Shown": [shown], "Warns when": [point.check]}
     scope |= {"Backtest": [str(point.backtest or "")]}
     if rows := _labelled(scope):
         yield section("Applies to", table(rows))
@@ -104,7 +105,8 @@ def lesson_view(
         steps: Rows = [[str(number), _step(step, full)] for number, step in enumerate(worked.steps, 1)]
         ending: Rows = [["Output", _value(worked.output, full)]] if as_text(worked.output) else []
         yield section("Worked example", table([["Task", _value(worked.task, full)], *steps, *ending], right=[0]))
-    yield section("Effect", _effect(point, effect))
+    unclear = [text(str(usage), "dim") for usage in effect.usage.values() if not usage.is_clear]
+    yield section("Effect", lines(_effect(point, effect), *unclear))
     changes = [_change(change, before) for before, change in zip([None, *history], history, strict=False)]
     left_out = 0 if full else max(0, len(changes) - MAX_CHANGES)
     yield section("History", table(changes[left_out:]), note=f"--full adds {left_out:,} earlier" if left_out else "")

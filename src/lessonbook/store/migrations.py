@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from lessonbook.errors import StoreError
 from lessonbook.records import digest
+from lessonbook.store import trial_migration
 from lessonbook.store.database import Database
-from lessonbook.store.schema import book_format, exposures, lessons, metadata, scopes, states, versions
+from lessonbook.store.schema import book_format, exposures, lessons, metadata, scopes, states, usage_columns, versions
 
 UNVETTED = "unvetted"
 """The state of a scope whose lessons were written before values were told by their source."""
@@ -53,6 +54,7 @@ def _hash_units(conn: sa.Connection, scope: str) -> None:
 def _to_format_2(conn: sa.Connection, scope: str) -> None:
     _add_fields_to_lessons(conn, scope)
     _hash_units(conn, scope)
+    trial_migration.to_format_2(conn, scope)
     conn.execute(states.insert(), {"scope": scope, "name": UNVETTED, "value": b"1"})
     # What counting concluded is found anew, and its counts of which action came before which are no longer kept.
     conn.execute(states.delete().filter_by(scope=scope, name="conclusions"))
@@ -72,9 +74,14 @@ def _add_columns(conn: sa.Connection, table: str, *names: str) -> None:
 
 def _tables_of_format_2(conn: sa.Connection) -> None:
     _add_columns(conn, "runs", "user_key", "parts")
-    _add_columns(conn, "exposures", "moment", "errors")
+    usage = [column.name for column in usage_columns()]
+    _add_columns(conn, "exposures", "moment", "errors", "blank", "propensity", "is_first", "grade", *usage)
+    _add_columns(conn, "exposures", "expected_unfailed", "expected_passed")
+    _add_columns(conn, "prompts", "saw_none", "none_chance", "is_first", "grade", *usage)
+    for table, name in (("exposures", "expected_lift"), *(("prompts", n) for n in ("score", "variance", "spread"))):
+        conn.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {name}")
     conn.execute(sa.text("CREATE INDEX runs_by_user ON runs (scope, user_key)"))
-    metadata.create_all(conn, [metadata.tables[name] for name in ("parts", "additions", "reply_marks")])
+    metadata.create_all(conn)
 
 
 MIGRATIONS = [Migration(rows=_to_format_2, tables=_tables_of_format_2)]

@@ -30,6 +30,11 @@ def run_key() -> Column[int]:
     return Column("seq", Serial, ForeignKey("runs.seq", ondelete="CASCADE"), primary_key=True, autoincrement=False)
 
 
+def usage_columns() -> list[Column[float]]:
+    """Returns the columns for what a run used after a lesson became eligible. Null stands for unknown."""
+    return [Column(name, Double) for name in ("tool_calls", "used_tokens", "cost", "seconds")]
+
+
 book_format = Table("lessonbook_format", metadata, Column("version", Integer, nullable=False))
 
 scopes = Table(
@@ -244,7 +249,11 @@ prompts = Table(
     run_key(),
     Column("scope", Text, nullable=False, index=True),
     Column("tokens", Integer, nullable=False),
-    *(Column(name, Double) for name in ("score", "variance", "spread")),
+    Column("saw_none", Boolean),  # Of the lessons that were drawn for it. Null if it is no part of the comparison.
+    Column("none_chance", Double),
+    Column("is_first", Boolean),
+    Column("grade", Double),
+    *usage_columns(),
 )
 
 exposures = Table(
@@ -263,14 +272,32 @@ exposures = Table(
     Column("success", Boolean),
     Column("counted", Boolean, nullable=False),
     Column("expected_success", Double, nullable=False),
-    Column("expected_lift", Double, nullable=False),
     Column("avoided", Boolean),
     Column("expected_avoided", Double, nullable=False),
     Column("tick", BigInteger),
     Column("average", Double),
     Column("moment", Text, nullable=False, server_default="prompt"),
     Column("errors", Integer, nullable=False, server_default="0"),
+    Column("blank", Double, nullable=False, server_default="0"),
+    Column("propensity", Double, nullable=False, server_default="1"),
+    Column("is_first", Boolean),
+    Column("grade", Double),
+    Column("expected_unfailed", Double, nullable=False, server_default="0.5"),
+    Column("expected_passed", Double, nullable=False, server_default="0.5"),
+    *usage_columns(),
     Index("exposures_by_unit", "scope", "lesson", "unit", "wording", "counted"),
+)
+
+# The scores that decide their run's outcome, since none was reported.
+scores = Table(
+    "scores",
+    metadata,
+    run_key(),
+    Column("scope", Text, nullable=False),
+    Column("score", Double, nullable=False),
+    Column("top", Double, nullable=False),  # Of the scale on which it was last read, or 0 if it has not been.
+    Index("scores_in_order", "scope", "score"),
+    Index("scores_by_scale", "scope", "top"),
 )
 
 live_traces = Table(

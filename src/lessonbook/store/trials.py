@@ -1,14 +1,19 @@
 """The lessons that were eligible for each run, and the running state of each lesson's trial."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched, chain
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from lessonbook.records.trials import Delivery, Exposure
+from lessonbook.stats import WeightedSums
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import exposures, lessons, prompts, trials
+
+USAGE_COLUMNS = {"tool_calls": "tool_calls", "tokens": "used_tokens", "cost": "cost", "seconds": "seconds"}
+"""The column for each measure of what a run uses."""
 
 
 @dataclass(slots=True)
@@ -31,7 +36,6 @@ class ExposureRow:
     counted: bool = False
     """Whether `success` is the one outcome that counts for the unit."""
     expected_success: float = 0.5
-    expected_lift: float = 0.0
     avoided: bool | None = None
     """Whether the run was free of the lesson's target errors. Only the first run of a unit has it."""
     expected_avoided: float = 0.5
@@ -41,6 +45,19 @@ class ExposureRow:
     moment: Delivery = "prompt"
     errors: int = 0
     """How often the run has hit the lesson's target errors."""
+    blank: float = 0.0
+    propensity: float = 1.0
+    """The chance of being shown, given what was drawn for the run's other lessons."""
+    is_first: bool = False
+    """Whether this is the first run of its unit for which the lesson was eligible."""
+    grade: float | None = None
+    """The outcome from 0 to 1. Only a score gives one in between."""
+    expected_unfailed: float = 0.5
+    expected_passed: float = 0.5
+    tool_calls: float | None = None
+    used_tokens: float | None = None
+    cost: float | None = None
+    seconds: float | None = None
 
     @property
     def exposure(self) -> Exposure:
@@ -48,11 +65,18 @@ class ExposureRow:
 
 
 class RunContribution(NamedTuple):
-    """What one run adds to the lift of the whole book. All None if it was not randomised or has no outcome."""
+    """What one run tells of the whole book. All None if no lesson was drawn for it."""
 
-    score: float | None = None
-    variance: float | None = None
-    spread: float | None = None
+    saw_none: bool | None = None
+    none_chance: float | None = None
+    """The chance that it would see none of the lessons that were drawn."""
+    is_first: bool | None = None
+    grade: float | None = None
+    """Its outcome, if that is the one that counts for its unit."""
+    tool_calls: float | None = None
+    used_tokens: float | None = None
+    cost: float | None = None
+    seconds: float | None = None
 
 
 class DrawInputs(NamedTuple):
@@ -64,6 +88,7 @@ class DrawInputs(NamedTuple):
     effectiveness: float | None
     earlier: float | None = None
     """The probability that an earlier run of the unit had."""
+    earlier_blank: float | None = None
 
 
 class TrialRow(NamedTuple):
@@ -93,7 +118,7 @@ def _of_lessons(*columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
 
 _CURRENT = (sa.case((trials.c.wording == lessons.c.wording, trials.c[name])) for name in ("chance", "effectiveness"))
 _DRAW_INPUTS = per_run(_of_lessons(trials.c.applied, *_CURRENT))
-_DRAW_INPUTS_FOR_UNIT = _DRAW_INPUTS.add_columns(_of_unit(exposures.c.probability))
+_DRAW_INPUTS_FOR_UNIT = _DRAW_INPUTS.add_columns(_of_unit(exposures.c.probability), _of_unit(exposures.c.blank))
 _TRIAL_ROWS = per_run(_of_lessons(lessons.c.point, trials.c.state, _of_unit(exposures.c.counted)))
 _ALL_TRIAL_ROWS = _TRIAL_ROWS.order_by(lessons.c.created)
 # Given the bare column, SQLite would walk the index of the whole scope rather than use the run's number.
@@ -103,6 +128,16 @@ _ENTRIES = (
 )
 _ADD_PROMPT = per_run(prompts.insert())
 _REVISE_PROMPT = prompts.update().where(prompts.c.seq == sa.bindparam("number"))
+_NTH_PROMPT = sa.select(prompts.c.seq).filter_by(scope=sa.bindparam("scope")).limit(1).offset(sa.bindparam("skip"))
+
+_OF_FIRST_RUN = {
+    "failures": sa.func.coalesce(prompts.c.grade, 1.0),
+    "passes": sa.func.coalesce(prompts.c.grade, 0.0),
+    **{measure: prompts.c[column] for measure, column in USAGE_COLUMNS.items()},
+}
+_MEASURES = {"success": prompts.c.grade} | {
+    measure: sa.case((prompts.c.is_first, value)) for measure, value in _OF_FIRST_RUN.items()
+}
 
 
 class TrialStore:
@@ -163,10 +198,37 @@ class TrialStore:
             runs, tokens = conn.execute(query).one()
         return runs, int(tokens or 0)
 
-    def book_sums(self, scope: str) -> tuple[int, float, float, float]:
-        """Returns the number of randomised runs, and the sums of their `score`, `variance` and `spread`."""
-        sums = (sa.func.sum(prompts.c[name]) for name in RunContribution._fields)
-        query = sa.select(sa.func.count(prompts.c.score), *sums).where(prompts.c.scope == scope)
+    def has_more_runs(self, scope: str, than: int) -> bool:
+        """Returns whether more than this many runs have had an eligible lesson."""
+        return bool(self._db.rows(_NTH_PROMPT, scope=scope, skip=than))
+
+    def book_sums(self, scope: str) -> dict[str, tuple[WeightedSums, WeightedSums]]:
+        """Returns each measure's sums over the runs that saw a drawn lesson, and over those that saw none.
+
+        The second are weighted by the odds against seeing none, so that they stand for the same tasks as the first.
+        """
+        odds = (1 - prompts.c.none_chance) / prompts.c.none_chance
+        plain = [(sa.func.count(value), sa.func.sum(value), sa.func.sum(value * value)) for value in _MEASURES.values()]
+        weighted = [
+            (sa.func.count(value), *(sa.func.sum(term) for term in _weighted_terms(odds, value)))
+            for value in _MEASURES.values()
+        ]
+        shown = [
+            WeightedSums(int(count), count, total, count, total, squares)
+            for count, total, squares in self._sums(scope, False, plain)
+        ]
+        none = [WeightedSums(int(count), *rest) for count, *rest in self._sums(scope, True, weighted)]
+        return dict(zip(_MEASURES, zip(shown, none, strict=True), strict=True))
+
+    def _sums(
+        self, scope: str, saw_none: bool, sums: Sequence[Sequence[sa.ColumnElement[Any]]]
+    ) -> Iterator[tuple[float, ...]]:
+        query = sa.select(*chain(*sums)).where(prompts.c.scope == scope, prompts.c.saw_none == saw_none)
         with self._db.read() as conn:
-            runs, score, variance, spread = list(conn.execute(query).one())
-        return runs, score or 0.0, variance or 0.0, spread or 0.0
+            return batched([float(total or 0) for total in conn.execute(query).one()], len(sums[0]), strict=True)
+
+
+def _weighted_terms(weight: sa.ColumnElement[Any], value: sa.ColumnElement[Any]) -> list[sa.ColumnElement[Any]]:
+    """Returns the terms of `WeightedSums`, each null where the value is."""
+    weight = sa.case((value.is_not(None), weight))
+    return [weight, weight * value, weight * weight, weight * weight * value, weight * weight * value * value]

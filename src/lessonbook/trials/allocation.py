@@ -3,13 +3,18 @@
 from math import ceil, floor, log10, sqrt
 from statistics import NormalDist
 
-from lessonbook.trials.evidence import LIVE_BASES, NEGLIGIBLE_LIFT, VETO_Z_SCORE, TrialEvidence
+from lessonbook.trials.evidence import NEGLIGIBLE_LIFT, VETO_Z_SCORE, TrialEvidence
+from lessonbook.trials.means import saves
 from lessonbook.trials.tally import Tally, boundary
 
 INITIAL_PROBABILITY = 0.8
 """The probability of showing a lesson while nothing has been measured."""
-MIN_ARM_SHARE = 0.03
+MIN_ARM_SHARE = 0.02
 """Until a lesson is retired, it is shown, and withheld, at least this often."""
+_LATE_SHOWN_SHARE, _LATE_WITHHELD_SHARE = 0.15, 0.1
+"""The same for a trial that drags on. With less, a middling effect would wait thousands of runs for its verdict."""
+_LATE_FROM_RUNS, _RUNS_PER_SHARE = 50, 500
+"""From the first, the minimum share of each arm rises by one over the second with each run."""
 _FAST_ARM_SHARE = 0.25
 """The minimum share of each arm while a verdict is near, or in doubt."""
 _TARGET_ARM_SHARE = 0.3
@@ -17,27 +22,33 @@ _TARGET_ARM_SHARE = 0.3
 _TARGET_WARMUP_SPREAD = 15.0
 _MAX_RUNS_UNMEASURED = 200
 _PRIOR_LIFT, _PRIOR_SD = 0.04, 0.25
-_GREEDINESS = 2.0
+_GREEDINESS = 1.5
 """Scales the posterior z-score. At 1 this would be Thompson sampling; more favours the better arm sooner."""
 _NORMAL = NormalDist()
 
 
 def show_probability(evidence: TrialEvidence, runs: int) -> float:
     """Returns the probability of showing a lesson that has been eligible for this many runs."""
-    success, target = evidence.tallies["success"], evidence.tallies["target"]
     if evidence.verdict == "helps":
-        return 1 - (_FAST_ARM_SHARE if success.z_score < -VETO_Z_SCORE else MIN_ARM_SHARE)
-    measured = [_estimate_lift(tally) for tally in (success, target) if tally.runs]
-    if not measured:
-        # Outcomes may be on their way. If none comes, withholding teaches nothing.
+        return 1 - (_FAST_ARM_SHARE if evidence.outcome_z_score < -VETO_Z_SCORE else MIN_ARM_SHARE)
+    tallies = [evidence.tallies[basis] for basis in evidence.measured]
+    if not tallies:
+        # Outcomes may be on their way. If none comes, withholding only measures what runs use.
         return INITIAL_PROBABILITY if runs < _MAX_RUNS_UNMEASURED else 1 - MIN_ARM_SHARE
+    measured = list(map(_estimate_lift, tallies))
     z_score = sum(_posterior_z(lift, precision) for lift, precision in measured) / sqrt(len(measured))
+    probability = _NORMAL.cdf(_GREEDINESS * z_score)
+    if probability < INITIAL_PROBABILITY and evidence.outcome_z_score > -VETO_Z_SCORE and saves(evidence.usage):
+        probability = INITIAL_PROBABILITY
     # A large effect is near its verdict, so both arms get enough runs to reach it.
     clear_lift = max(abs(lift) - 2 / sqrt(precision) if precision else 0.0 for lift, precision in measured)
     min_share = max(MIN_ARM_SHARE, min(_FAST_ARM_SHARE, 1.5 * clear_lift))
+    target = evidence.tallies["target"]
     if target.runs and target.spread < _TARGET_WARMUP_SPREAD:
         min_share = _TARGET_ARM_SHARE  # Effects on a target error tend to be large.
-    return max(min_share, min(1 - min_share, _NORMAL.cdf(_GREEDINESS * z_score)))
+    late = (max(tally.runs for tally in tallies) - _LATE_FROM_RUNS) / _RUNS_PER_SHARE
+    shown, withheld = (max(min_share, min(late, most)) for most in (_LATE_SHOWN_SHARE, _LATE_WITHHELD_SHARE))
+    return max(shown, min(1 - withheld, probability))
 
 
 def runs_needed(evidence: TrialEvidence, probability: float) -> int | None:
@@ -45,7 +56,7 @@ def runs_needed(evidence: TrialEvidence, probability: float) -> int | None:
     if not 0 < probability < 1:
         return None
     needs = []
-    for basis in [basis for basis in LIVE_BASES if evidence.tallies[basis].runs] or LIVE_BASES[:1]:
+    for basis in evidence.measured or [evidence.outcome_basis]:
         tally = evidence.tallies[basis]
         # A few runs say little about the lift, so it starts from a middling one.
         lift = max(NEGLIGIBLE_LIFT, (abs(tally.score) + 0.2 * 2) / (tally.weight + 2))

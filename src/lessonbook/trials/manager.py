@@ -2,32 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from hashlib import blake2b
-from typing import NamedTuple
+from itertools import takewhile
 
 import sqlalchemy as sa
 
 from lessonbook import defaults
 from lessonbook.errors import NotFoundError
 from lessonbook.records import Experience, Exposure, LearningPoint, Status, digest, trial_unit
-from lessonbook.store import Store
+from lessonbook.store import Store, scores
 from lessonbook.store.trials import DrawInputs, ExposureRow, TrialStore
-from lessonbook.text.signatures import failure_key, is_target
 from lessonbook.trials.allocation import runs_needed
-from lessonbook.trials.effects import BookEffect, Effect, book_effect, effect_of, run_contribution
+from lessonbook.trials.draws import EARLY_RUNS, Odds, is_shown, odds_for
+from lessonbook.trials.effects import BookEffect, Effect, book_effect, effect_of
+from lessonbook.trials.means import Arms
+from lessonbook.trials.observations import Graded, run_contribution
+from lessonbook.trials.participation import LessonTrial, Participation
 from lessonbook.trials.tally import paired
 from lessonbook.trials.trial import Trial
 
 _TESTED_STATUSES: tuple[Status, ...] = ("trial", "proven")
-WARMUP_RUNS = 2
-"""Runs that a new lesson is shown to before its trial begins, so that whoever tries it out sees it."""
-
-
-class _LessonTrial(NamedTuple):
-    point: LearningPoint
-    trial: Trial
-    counted: bool | None
-    """Whether the requested unit has an outcome that counts. None if it has no run yet."""
 
 
 class Trials:
@@ -40,8 +33,9 @@ class Trials:
         self._tables = TrialStore(store)
         self._holdout = holdout
         self._learning_rate = learning_rate
-        # The probabilities given to recent units, for attempts that overlap before any of them is stored.
-        self._recent_probabilities: Callable[[int], dict[float, float]] = lru_cache(10_000)(lambda unit: {})
+        # The odds given to recent units, for attempts that overlap before any of them is stored.
+        self._recent_odds: Callable[[int], dict[tuple[str, int], Odds]] = lru_cache(10_000)(lambda unit: {})
+        self._mature_scopes: set[str] = set()
 
     def assign(
         self, scope: str, unit: str, lessons: Sequence[LearningPoint], *, always: bool = False
@@ -50,16 +44,18 @@ class Trials:
 
         `unit` is from `trial_unit`. `always` withholds nothing.
         """
-        draws = self._tables.draws(scope, [point.id for point in lessons], _unit_key(unit))
+        key = _unit_key(unit)
+        draws = self._tables.draws(scope, [point.id for point in lessons], key)
+        is_tried = self._holdout != 0 and not always
+        drawn = {point.id for point in lessons if is_tried and point.id in draws and point.status != "pinned"}
+        is_early = bool(drawn) and self._is_early(scope)
         exposures, seen = [], []
         for point in lessons:
-            is_drawn = point.id in draws and point.status != "pinned" and self._holdout != 0 and not always
-            probability, shown = self._draw(scope, unit, point.id, draws[point.id]) if is_drawn else (1, True)
-            exposures.append(
-                Exposure(
-                    lesson=point.id, version=point.version, probability=probability, shown=shown, unit=_unit_key(unit)
-                )
-            )
+            odds, shown = Odds(), True
+            if point.id in drawn:
+                odds = self._odds(scope, unit, point.id, draws[point.id], is_early)
+                shown = is_shown(scope, unit, point.id, draws[point.id].wording, odds)
+            exposures.append(Exposure(lesson=point.id, version=point.version, shown=shown, unit=key, **odds._asdict()))
             seen += [_annotated(point, draws.get(point.id))] if shown else []
         return exposures, seen
 
@@ -107,43 +103,32 @@ class Trials:
         exposures: Sequence[Exposure],
         earlier: Sequence[ExposureRow],
     ) -> list[ExposureRow]:
-        entries = {entry.lesson: entry for entry in earlier}
-        drawn = {exposure.lesson: exposure for exposure in reversed(exposures)}  # The first draw is the one to count.
-        units = (item.unit for item in (*earlier, *exposures) if item.unit)
+        units = [entry.unit for entry in earlier] + [exposure.unit for exposure in exposures]
+        unit = next(filter(None, units), None) or _unit_key(trial_unit(run.group, run.id, run.timestamp))
         # Lessons are written from practice tasks, so those say too little about other tasks to enter a trial.
-        unit = next(units, _unit_key(trial_unit(run.group, run.id, run.timestamp))) if run.origin == "live" else None
-        ids = list(dict.fromkeys([*entries, *(exposure.lesson for exposure in exposures)]))
-        loaded = self._load(scope, ids, unit)
-        has_targets = any(item.point.targets for item in loaded.values())
-        failures = list(filter(None, map(failure_key, run.steps))) if has_targets else []
-        for id in filter(loaded.__contains__, ids):
-            point, trial, counted = loaded[id]
-            if (entry := entries.get(id)) is None:
-                new = drawn[id]
-                entry = entries[id] = ExposureRow(seq, id, scope, len(entries), new.version, new.probability, new.shown)
-                entry.moment = new.moment
-                if new.version >= trial.wording:
-                    entry.wording, entry.unit = trial.wording, unit
-                trial.add_run(entry, True if entry.unit and counted is None and point.targets else None)
-            trial.add_errors(entry, sum(is_target(key, point.targets) for key in failures))
-            if entry.success != _outcome(run):
-                trial.set_outcome(entry, _outcome(run), bool(counted), self._learning_rate)
-        self._tables.save_entries(conn, list(entries.values()))
+        tried = unit if run.origin == "live" else None
+        ids = [entry.lesson for entry in earlier] + [exposure.lesson for exposure in exposures]
+        loaded = self._load(scope, set(ids), tried)
+        participation = Participation(loaded, earlier, self._learning_rate)
+        participation.add_draws(scope, seq, tried, exposures)
+        participation.add_turn(run)
+        participation.set_outcome(_graded(conn, seq, run, may_be_scored=bool(earlier) or run.score is not None))
+        self._tables.save_entries(conn, entries := participation.count())
         self._save(conn, scope, loaded.values())
-        return list(entries.values())
+        return entries
 
     def revise(self, conn: sa.Connection, scope: str, seq: int, run: Experience) -> None:
         """Counts a late or changed outcome in place of the run's earlier one."""
-        all_entries = self._tables.entries(scope, seq)
-        entries = [entry for entry in all_entries if entry.success != _outcome(run)]
-        unit = next((entry.unit for entry in entries if entry.unit is not None), None)
+        entries = self._tables.entries(scope, seq)
+        outcome = _graded(conn, seq, run, may_be_scored=bool(entries) and run.score is not None)
+        if all((entry.success, entry.grade) == outcome for entry in entries):
+            return
+        unit = next(filter(None, (entry.unit for entry in entries)), None)
         loaded = self._load(scope, [entry.lesson for entry in entries], unit)
-        for entry in entries:
-            item = loaded[entry.lesson]
-            item.trial.set_outcome(entry, _outcome(run), bool(item.counted), self._learning_rate)
-        self._tables.save_entries(conn, entries)
-        if entries:
-            self._tables.revise_contribution(conn, seq, run_contribution(all_entries))
+        participation = Participation(loaded, entries, self._learning_rate)
+        participation.set_outcome(outcome)
+        self._tables.save_entries(conn, entries := participation.count())
+        self._tables.revise_contribution(conn, seq, run_contribution(entries))
         self._save(conn, scope, loaded.values())
 
     def remove(self, conn: sa.Connection, scope: str, seq: int) -> None:
@@ -153,7 +138,7 @@ class Trials:
         for entry in entries:
             loaded[entry.lesson].trial.remove_run(entry, self._learning_rate)
         self._tables.delete_run(conn, scope, seq)
-        self._save(conn, scope, loaded.values())
+        self._save(conn, scope, loaded.values(), may_return=False)
 
     def record_replay(self, scope: str, lesson_id: str, pairs: Sequence[tuple[bool, bool]]) -> None:
         """Stores a paired replay, given as (passed with the lesson, passed without it) for each task.
@@ -193,58 +178,69 @@ class Trials:
         return {id: self._effect(item) for id, item in self._load(scope, None).items()}
 
     def overall(self, scope: str) -> BookEffect:
-        return book_effect(self._tables.book_sums(scope), *self._tables.tokens(scope))
+        sums = {measure: Arms(*arms) for measure, arms in self._tables.book_sums(scope).items()}
+        return book_effect(sums, *self._tables.tokens(scope))
 
-    def _draw(self, scope: str, unit: str, lesson: str, draw: DrawInputs) -> tuple[float, bool]:
-        """Returns the probability and whether the lesson is shown. It hashes the unit, so processes agree."""
-        key = repr((scope, unit, lesson, draw.wording)).encode()
-        uniform = int.from_bytes(blake2b(key, digest_size=6).digest()) / 2**48
-        probability = draw.earlier
-        if probability is None:
-            probability = self._recent_probabilities(hash((scope, unit))).setdefault(
-                uniform, self._probability(draw.chance or 1.0)
-            )
-        return probability, uniform < probability
+    def _odds(self, scope: str, unit: str, lesson: str, draw: DrawInputs, is_early: bool) -> Odds:
+        if draw.earlier is not None:
+            return Odds(draw.earlier, draw.earlier_blank or 0.0)
+        odds = odds_for(draw.chance or 1.0, self._holdout, is_early=is_early)
+        return self._recent_odds(hash((scope, unit))).setdefault((lesson, draw.wording), odds)
 
-    def _probability(self, adaptive: float) -> float:
-        return adaptive if self._holdout is None else 1 - self._holdout
+    def _is_early(self, scope: str) -> bool:
+        if scope not in self._mature_scopes and self._tables.has_more_runs(scope, EARLY_RUNS):
+            self._mature_scopes.add(scope)
+        return scope not in self._mature_scopes
 
-    def _effect(self, item: _LessonTrial) -> Effect:
+    def _effect(self, item: LessonTrial) -> Effect:
         point, trial, _ = item
         tried = point.status in _TESTED_STATUSES
         open_ended = tried and trial.evidence.verdict == "unknown"
-        needed = runs_needed(trial.evidence, self._probability(trial.probability)) if open_ended else None
+        odds = odds_for(trial.probability, self._holdout, is_early=False)
+        needed = runs_needed(trial.evidence, odds.probability) if open_ended else None
         return effect_of(point.id, trial.evidence, needed, tried and trial.recheck is not None)
 
-    def _load_one(self, scope: str, lesson_id: str) -> _LessonTrial:
+    def _load_one(self, scope: str, lesson_id: str) -> LessonTrial:
         if item := self._load(scope, [lesson_id]).get(lesson_id):
             return item
         raise NotFoundError(f"The scope {scope!r} has no lesson {lesson_id!r}.")
 
-    def _load(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, _LessonTrial]:
+    def _load(self, scope: str, ids: Collection[str] | None, unit: str | None = None) -> dict[str, LessonTrial]:
         loaded = {}
         for id, row in self._tables.trial_rows(scope, ids, unit).items():
             point = LearningPoint.model_validate_json(row.point)
-            loaded[id] = _LessonTrial(point, Trial.load(row, point), row.counted)
+            loaded[id] = LessonTrial(point, Trial.load(row, point), row.counted)
         return loaded
 
-    def _save(self, conn: sa.Connection, scope: str, loaded: Iterable[_LessonTrial]) -> None:
-        """Stores the trials, and gives each lesson the status that its verdict calls for."""
+    def _save(self, conn: sa.Connection, scope: str, loaded: Iterable[LessonTrial], may_return: bool = True) -> None:
+        """Stores the trials, and gives each lesson the status that its verdict calls for.
+
+        `may_return` lets a lesson come back that its trial retired, if the evidence no longer says so.
+        """
         rows = []
         for point, trial, _ in loaded:
             trial.update_verdict()
-            if point.status in _TESTED_STATUSES and (status := _status_for(trial)) != point.status:
+            status = trial.status
+            if status != point.status and (
+                point.status in _TESTED_STATUSES or (may_return and self._has_retired(scope, point, trial))
+            ):
+                lapsed = "its proof no longer holds" if point.status == "proven" else "later outcomes clear it"
                 effect = effect_of(point.id, trial.evidence)
-                reason = f"its proof no longer holds; now {effect}" if status == "trial" else str(effect)
+                reason = f"{lapsed}; now {effect}" if status == "trial" else str(effect)
                 changed = point.model_copy(update={"status": status})
-                self._store.lessons.save(conn, scope, changed, by="trial", reason=reason)
-            chance = trial.probability if trial.runs >= WARMUP_RUNS or trial.evidence.verdict != "unknown" else 1.0
+                self._store.lessons.save(conn, scope, changed, by="trial", reason=reason, same_trial=True)
             rows.append(
-                {"scope": scope, "lesson": point.id, "wording": trial.wording, "chance": chance}
+                {"scope": scope, "lesson": point.id, "wording": trial.wording, "chance": trial.chance}
                 | {"applied": trial.applied, "succeeded": trial.succeeded, "effectiveness": trial.effectiveness}
                 | {"state": trial.model_dump_json().encode()}
             )
         self._tables.save_trials(conn, rows)
+
+    def _has_retired(self, scope: str, point: LearningPoint, trial: Trial) -> bool:
+        """Returns whether the lesson is retired, and by this trial."""
+        history = self._store.lessons.history(scope, point.id) if point.status == "retired" else []
+        since = list(takewhile(lambda change: change.point.status == "retired", reversed(history)))
+        return bool(since) and since[-1].by == "trial" and since[-1].point.version >= trial.wording
 
 
 def _unit_key(unit: str) -> str:
@@ -256,11 +252,8 @@ def _annotated(point: LearningPoint, draw: DrawInputs | None) -> LearningPoint:
     return point.model_copy(update={"effectiveness": effectiveness, "applications": (draw and draw.applied) or 0})
 
 
-def _outcome(run: Experience) -> bool | None:
-    return None if run.judged else run.success
-
-
-def _status_for(trial: Trial) -> Status:
-    if trial.evidence.verdict == "hurts" or trial.evidence.is_negligible:
-        return "retired"
-    return "proven" if trial.evidence.verdict == "helps" else "trial"
+def _graded(conn: sa.Connection, seq: int, run: Experience, *, may_be_scored: bool) -> Graded:
+    if run.judged or run.success is None:
+        return Graded()
+    grade = scores.grade_of(conn, seq) if may_be_scored else None
+    return Graded(run.success, float(run.success) if grade is None else grade)

@@ -4,11 +4,15 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lessonbook.records import LearningPoint
+from lessonbook.records import LearningPoint, Status
 from lessonbook.store.trials import ExposureRow, TrialRow
 from lessonbook.trials.allocation import show_probability
 from lessonbook.trials.evidence import Cusum, TrialEvidence
-from lessonbook.trials.tally import Basis, Tally, interval, observe
+from lessonbook.trials.observations import Graded, observations_of
+from lessonbook.trials.tally import Basis, Tally
+
+WARMUP_RUNS = 2
+"""Runs that a new lesson is shown to before its trial begins, so that whoever tries it out sees it."""
 
 
 class Trial(BaseModel):
@@ -47,44 +51,54 @@ class Trial(BaseModel):
     def probability(self) -> float:
         return show_probability(self.recheck or self.evidence, self.runs)
 
-    def add_run(self, entry: ExposureRow, avoided: bool | None) -> None:
-        """Adds a run, as yet without its outcome. `avoided` says whether it was free of the target errors.
+    @property
+    def chance(self) -> float:
+        """The probability for its next draw."""
+        return self.probability if self.runs >= WARMUP_RUNS or self.evidence.verdict != "unknown" else 1.0
 
-        Its expected outcomes are fixed now, so that the order in which outcomes arrive cannot bias the lift.
-        """
-        tallies = (self.recheck or self.evidence).tallies
-        success = tallies["success"]
-        entry.round, entry.avoided = self.round, avoided
-        entry.expected_success, entry.expected_avoided = success.rate, tallies["target"].rate
-        entry.expected_lift = success.lift * success.weight / (success.weight + 1)
+    @property
+    def status(self) -> Status:
+        """The status that the evidence calls for."""
+        if self.evidence.verdict == "hurts" or self.evidence.is_negligible:
+            return "retired"
+        return "proven" if self.evidence.verdict == "helps" else "trial"
+
+    def add_run(self, entry: ExposureRow, has_targets: bool) -> None:
+        """Fixes what is expected of a new run, so that the order in which outcomes arrive cannot bias the lift."""
+        evidence = self.recheck or self.evidence
+        tallies = evidence.tallies
+        entry.round, entry.avoided = self.round, True if entry.is_first and has_targets else None
+        # While only one kind of outcome has arrived, their rate is no guess at the next.
+        entry.expected_success = tallies["success"].rate if evidence.outcome_basis == "success" else 0.5
+        entry.expected_avoided = tallies["target"].rate
+        entry.expected_unfailed, entry.expected_passed = tallies["failures"].rate, tallies["passes"].rate
         self.runs += 1
         self.applied += entry.shown
-        self._count(entry, "target", 1)
 
-    def add_errors(self, entry: ExposureRow, errors: int) -> None:
-        """Adds target errors to a run. A hint follows the first of them, so it can only prevent the next."""
-        entry.errors += errors
-        if entry.avoided and entry.errors > (entry.moment == "hint"):
-            self._count(entry, "target", -1)
-            entry.avoided = False
-            self._count(entry, "target", 1)
-
-    def set_outcome(self, entry: ExposureRow, success: bool | None, unit_counted: bool, learning_rate: float) -> None:
+    def set_outcome(self, entry: ExposureRow, outcome: Graded, unit_counted: bool, learning_rate: float) -> None:
         """Sets a run's outcome, in place of any it had. `unit_counted` says that a run of its unit counts already."""
-        self._count(entry, "success", -1)
-        if entry.shown:
+        success = outcome.success
+        if entry.shown and success != entry.success:
             self.succeeded += bool(success) - bool(entry.success)
             self._update_effectiveness(entry, success, learning_rate)
         entry.counted = success is not None and entry.unit is not None and (entry.counted or not unit_counted)
-        entry.success = success
-        self._count(entry, "success", 1)
+        entry.success, entry.grade = outcome
+
+    def recount(self, old: ExposureRow | None, new: ExposureRow | None) -> None:
+        """Puts a new state of a run into the sums, in place of its old one. None stands for no such run."""
+        before, after = self._observations(old), self._observations(new)
+        if new and self.evidence.verdict == "helps" and not self.recheck:  # Forgetting a run is no sign of a change.
+            self._watch(new.shown, before, after)
+        for entry, observations, sign in ((old, before, -1), (new, after, 1)):
+            if entry and observations:
+                self.evidence.count(entry, observations, sign)
+                if self.recheck and entry.round == self.round:
+                    self.recheck.count(entry, observations, sign)
 
     def remove_run(self, entry: ExposureRow, learning_rate: float) -> None:
-        watches = dict(self.watches)  # Forgetting a run is no sign of a change.
-        self.set_outcome(entry, None, True, learning_rate)
-        self._count(entry, "target", -1)
+        self.recount(entry, None)
+        self.set_outcome(entry, Graded(), True, learning_rate)
         self.applied -= entry.shown
-        self.watches = watches
 
     def nudge(self, success: bool, learning_rate: float) -> None:
         self.effectiveness += learning_rate * (success - self.effectiveness)
@@ -110,29 +124,26 @@ class Trial(BaseModel):
         basis = self.evidence.basis
         if basis is None or recheck.verdict != "unknown" or recheck.is_negligible:
             return True
-        live: Basis = "success" if basis == "replay" else basis
-        return interval(recheck.tallies[live], live)[1] < self.evidence.tallies[basis].lift
+        live = recheck.outcome_basis if basis == "replay" else basis
+        return recheck.interval(live)[1] < self.evidence.tallies[basis].lift
 
-    def _count(self, entry: ExposureRow, basis: Basis, sign: int) -> None:
-        """Adds the run to the tallies of a basis, or with `sign=-1` takes it out."""
-        good, expected = (entry.avoided, entry.expected_avoided)
-        if basis == "success":
-            good, expected = (entry.success if entry.counted else None, entry.expected_success)
-        if good is None or entry.wording != self.wording or entry.round < self.first_round:
-            return
-        if self.evidence.verdict == "helps" and not self.recheck:
-            self._update_cusum(self.evidence.tallies[basis], f"{basis} {entry.shown}", entry.shown, good, sign)
-        one = observe(entry.shown, entry.probability, good, expected)
-        for evidence in (self.evidence, self.recheck if entry.round == self.round else None):
-            if evidence:
-                evidence.tallies[basis] = evidence.tallies[basis].plus(one, sign)
+    def _observations(self, entry: ExposureRow | None) -> dict[Basis, Tally]:
+        is_of_this_trial = entry and entry.wording == self.wording and entry.round >= self.first_round
+        return observations_of(entry) if entry and is_of_this_trial else {}
 
-    def _update_cusum(self, tally: Tally, name: str, shown: bool, good: bool, sign: int) -> None:
-        """Feeds an arm's CUSUM. A lift shrinks only by fewer good runs with the lesson, or fewer bad without it."""
-        events, runs = (tally.good_shown, tally.shown)
-        if not shown:
-            events, runs = (tally.withheld - tally.good_withheld, tally.withheld)
-        self.watches[name] = self.watches.get(name, Cusum()).update(good == shown, (events + 1) / (runs + 2), sign)
+    def _watch(self, shown: bool, before: dict[Basis, Tally], after: dict[Basis, Tally]) -> None:
+        """Feeds an arm's CUSUMs. A lift shrinks only by fewer good runs with the lesson, or fewer bad without it."""
+        for basis in self.evidence.measured:
+            old, new = before.get(basis), after.get(basis)
+            if old and new and old.good == new.good:
+                continue
+            tally, name = self.evidence.tallies[basis], f"{basis} {shown}"
+            runs = tally.shown if shown else tally.withheld
+            events = max(0, min(runs, tally.good_shown if shown else runs - tally.good_withheld))
+            for one, sign in ((old, -1), (new, 1)):
+                if one and one.runs:
+                    event, rate = one.good if shown else 1 - one.good, (events + 1) / (runs + 2)
+                    self.watches[name] = self.watches.get(name, Cusum()).update(event, rate, sign)
 
     def _update_effectiveness(self, entry: ExposureRow, success: bool | None, learning_rate: float) -> None:
         """Corrects the moving average as if the run had had this outcome when it first got one."""

@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.fields import RawRecord, formatted_number, normalize_name, number
+from lessonbook.records.scores import is_success, top_of_scale
 
 VERDICTS = ("success", "succeeded", "successful", "is_success", "passed", "pass", "resolved", "correct", "is_correct")
 SCORES = ("reward", "score", "reward_info.reward")
@@ -54,11 +55,8 @@ def verdict(value: object) -> SuccessAndScore:
 
 
 def success_from_score(score: float | None, highest: float) -> bool | None:
-    """Converts a score to a success, given the highest score in the log, or returns None.
-
-    Only the ends of a scale up to 1 count. Where scores go higher, 1 may be the worst.
-    """
-    return None if score is None or highest > 1 else {-1.0: False, 0.0: False, 1.0: True}.get(score)
+    """Converts a score to a success, given the highest score in the log. One that is off that scale gives None."""
+    return None if score is None or score > max(highest, 1) else is_success(score, top_of_scale(highest))
 
 
 def outcome_of(record: RawRecord, field: str | None = None) -> SuccessAndScore:
@@ -66,7 +64,7 @@ def outcome_of(record: RawRecord, field: str | None = None) -> SuccessAndScore:
     if field:
         return verdict(record.first(field))
     success, share = verdict(record.first(*VERDICTS))
-    success = success_from_score(share, 1) if success is None else success
+    success = _flag(share) if success is None else success
     if success is None and record.first(*LABELS) is not None:
         success = next((stated for name in LABELS if (stated := _label(name, record.first(name))) is not None), None)
     worded, score = verdict(record.first(*SCORES))
@@ -110,10 +108,15 @@ def _word(value: object) -> str:
     return "_".join(_HYPHEN.sub(" ", normalize("NFKC", str(value)[:80]).lower()).split())
 
 
+def _flag(value: float | None) -> bool | None:
+    """Reads a number that stands for true or false."""
+    return value > 0 if value is not None and value in (-1, 0, 1) else None
+
+
 def _label(name: str, label: object) -> bool | None:
     if isinstance(label, dict):
         success, score = verdict(label)
-        return success_from_score(score, 1) if success is None else success
+        return _flag(score) if success is None else success
     word = _word(label)
     if name == "status":  # "ok" means that the run ended, not that it was right. For "success", see `succeeded`.
         return None if word in _ENDED + _SUCCEEDED else _WORDS.get(word)
@@ -121,7 +124,7 @@ def _label(name: str, label: object) -> bool | None:
         return _WORDS[word] if word in ("pass", "passed", "success", "fail", "failed", "failure") else None
     if name == "label":  # A label may be the class that the agent was meant to predict.
         return _WORDS.get(word) if word not in ("positive", "negative", "yes", "no") else None
-    return _WORDS.get(word, success_from_score(number(label), 1) if name != "feedback" else None)
+    return _WORDS.get(word, _flag(number(label)) if name != "feedback" else None)
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,7 @@ def combine_scores(scores: Sequence[Score], highest: dict[str, float], field: st
         stated = (
             _WORDS.get(_word(score.value))
             if value is None
-            else success_from_score(value, 5 if stars else highest[score.name])
+            else success_from_score(value, max(5 if stars else 1, highest[score.name]))
         )
         verdicts.add(stated)
         values += [] if value is None else [value]
