@@ -44,6 +44,11 @@ STEPS = [
     *[{"tool": "Read", "arguments": {"file_path": f"src/{part}.ts"}, "result": "let x = 1;\n" * 100} for part in PARTS],
     {"tool": "Bash", "arguments": {"command": "npm test"}, "result": "ok"},
 ]
+FORCED_PUSH = {"tool_name": "Bash", "tool_input": {"command": "git push --force"}}
+BATCH = [
+    {"tool_name": step["tool"], "tool_input": step["arguments"], "tool_response": step.get("error") or step["result"]}
+    for step in STEPS
+]
 
 
 def fill(db, lessons, runs):
@@ -52,6 +57,8 @@ def fill(db, lessons, runs):
             for number, task in enumerate(TASKS[:lessons]):
                 point = LearningPoint(lesson=f"Follow rule {number}.", context=task, status="trial")
                 book.backend.store.lessons.save(conn, "default", point, by="benchmark", reason="added")
+        rule = LearningPoint(lesson="Never force a push.", tools=["Bash"], check='args.command.contains("--force")')
+        book.add_lesson(rule)
         book.add_experiences(Experience(input=task, steps=STEPS) for task in TASKS[:runs])
         book.reflect()
         assert book.recall(TASKS[0])
@@ -124,7 +131,10 @@ def hook_times(db, times):
             task = f"{TASKS[number % 10]}, ticket {number}"  # A new text, which has to be embedded.
             given += "Follow rule" in send(command, "UserPromptSubmit", session, how, prompt=task)
             call = {"tool_name": "Bash", "tool_input": {"command": "npm test"}, "error": ERROR}
+            send(command, "SubagentStart", session, how, agent_id="explorer")
+            assert "deny" in send(command, "PreToolUse", session, how, **FORCED_PUSH) or command == usual
             send(command, "PostToolUseFailure", session, how, **call)
+            send(command, "PostToolBatch", session, how, tool_calls=BATCH)
             write_turn(db.with_name(f"{session}.jsonl"), number, task)
             send(command, "Stop", session, how)
         send(command, "SessionEnd", session, how)
@@ -171,7 +181,8 @@ async def mcp_times(db, times):
         for number in range(TURNS):
             answer = await call("recall", task=f"{TASKS[number % 10]}, issue {number}")
             given += "Follow rule" in answer
-            await call("record", run_id=(id := answer.split()[2]), steps=STEPS)
+            await call("check", run_id=(id := answer.split()[2]), tool="Bash", arguments=FORCED_PUSH["tool_input"])
+            await call("record", run_id=id, steps=STEPS)
             await call("feedback", run_id=id, success=True)
             if number % 4 == 3:
                 await call("reflect")

@@ -32,5 +32,16 @@ def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").absolute() / "lessonbook"
 
 
+def data_folder() -> Path:
+    """Returns the folder of the book that a user's coding projects share."""
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share").absolute() / "lessonbook"
+
+
 def is_server_url(location: str) -> bool:
     return location.startswith(("http://", "https://"))
+
+
+def absolute_location(location: str) -> str:
+    """Returns a URL as it is, and a file's path made absolute."""
+    path = location.removeprefix("sqlite:///")
+    return location if "://" in path else str(Path(path).expanduser().absolute())

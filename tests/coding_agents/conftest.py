@@ -1,4 +1,5 @@
 import json
+import subprocess
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -19,7 +20,11 @@ class Claude:
             return ""
         [specific] = json.loads(output).values()
         assert specific["hookEventName"] == name
-        return specific["additionalContext"]
+        if name == "PreToolUse":
+            assert specific.pop("permissionDecision") == "deny"
+        [text] = [value for key, value in specific.items() if key != "hookEventName"]
+        assert text == specific["permissionDecisionReason" if name == "PreToolUse" else "additionalContext"]
+        return text
 
     def write(self, role, content, **fields):
         number = next(_numbers)
@@ -33,13 +38,22 @@ class Claude:
         self.write("user", text)
         return context
 
-    def bash(self, command, error=None):
-        id, arguments = f"call{next(_numbers)}", {"command": command}
-        self.write("assistant", [{"type": "tool_use", "id": id, "name": "Bash", "input": arguments}])
-        hint = error and self.event("PostToolUseFailure", tool_name="Bash", tool_input=arguments, error=error)
-        result = {"type": "tool_result", "tool_use_id": id, "content": error or "ok", "is_error": bool(error)}
+    def bash(self, command, error=None, output="ok"):
+        return self.call("Bash", {"command": command, "description": f"Step {next(_numbers)}"}, error, output)
+
+    def call(self, tool, arguments, error=None, output="ok"):
+        """Returns all that the hook said about the call. One with a <tool_use_error> is rejected before any hook."""
+        id, is_rejected = f"call{next(_numbers)}", "<tool_use_error>" in (error or "")
+        call = {"tool_name": tool, "tool_input": arguments, "tool_use_id": id}
+        self.write("assistant", [{"type": "tool_use", "id": id, "name": tool, "input": arguments}])
+        said = "" if is_rejected else self.event("PreToolUse", **call)
+        if said:
+            error = said
+        elif error and not is_rejected:
+            said = self.event("PostToolUseFailure", **call, error=error)
+        result = {"type": "tool_result", "tool_use_id": id, "content": error or output, "is_error": bool(error)}
         self.write("user", [result])
-        return hint
+        return said + self.event("PostToolBatch", tool_calls=[call | {"tool_response": error or output}])
 
     def stop(self, answer="Done."):
         self.write("assistant", [{"type": "text", "text": answer}])
@@ -53,6 +67,25 @@ class Claude:
         self.bash("npm test")
         self.stop()
         return hint
+
+
+@pytest.fixture
+def git():
+    def git(folder, *arguments):
+        folder.mkdir(parents=True, exist_ok=True)
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        subprocess.run(["git", *identity, *map(str, arguments)], cwd=folder, check=True, capture_output=True)
+
+    return git
+
+
+@pytest.fixture
+def shop(tmp_path, git):
+    """A repository with a remote and a commit."""
+    git(folder := tmp_path / "src" / "shop", "init")
+    git(folder, "commit", "--allow-empty", "-m", "Begin")
+    git(folder, "remote", "add", "origin", "git@git.example.com:acme/shop.git")
+    return folder
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,14 +38,15 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def install(capsys):
-    def install(*options):
+    def install(*options, shell=("sh", "-c")):
         assert hook.main(["config", "--embedder", "none", *options]) == 0
         hooks = json.loads(capsys.readouterr().out)["hooks"]
 
         def send(event):
             [[handler]] = [group["hooks"] for group in hooks[event["hook_event_name"]]]
             given = json.dumps(event)
-            done = subprocess.run(handler["command"], shell=True, input=given, text=True, capture_output=True, cwd=".")
+            command = [handler["command"], *handler["args"]] if "args" in handler else [*shell, handler["command"]]
+            done = subprocess.run(command, input=given, text=True, capture_output=True)
             assert (done.returncode, done.stderr) == (0, "")
             return done.stdout
 
@@ -125,6 +127,17 @@ def test_a_helper_that_is_killed_in_a_turn_is_replaced_and_nothing_is_lost(insta
         claude.stop()
         [run] = book.runs(scope="mine")
         assert (run.steps, len(book.exposures(run.id, scope="mine"))) == (1, 1)
+
+
+@pytest.mark.parametrize("shell", [("sh", "-c"), ("pwsh", "-NoProfile", "-Command")], ids=lambda shell: shell[0])
+def test_one_command_line_serves_both_shells(install, playing, tmp_path, shell):
+    if not shutil.which(shell[0]):
+        pytest.skip(f"{shell[0]} is not installed")
+    db, scope = tmp_path / "my $books (1); 书.db", "a`b & @c"
+    with Lessonbook(db, embedder=None, background=False) as book:
+        book.add_lesson(LearningPoint(lesson="先运行 make generate。", context="修复测试"), scope=scope)
+    send = install("--db", str(db), "--scope", scope, "--redact", r"ACME-\d+|x$", "--idle", "0", shell=shell)
+    assert "先运行 make generate。" in playing(send).prompt("修复测试")
 
 
 @pytest.fixture

@@ -146,3 +146,18 @@ def test_a_folder_that_cannot_name_a_skill_is_refused(book, path, name):
     with pytest.raises(UsageError, match="no valid name"):
         export_skill(book, path.parent / name)
     assert not (path.parent / name).exists()
+
+
+def test_lessons_of_one_repository_have_a_heading_or_are_left_out(book, path):
+    for name in ("shop", "api"):
+        book.add_lesson(LearningPoint(lesson=f"Run bin/{name}-test.", repositories=[f"acme/{name}"]))
+    export_agents(book, path)
+    assert path.read_text().split("\n\n")[3:-1] == [
+        f"- {RULE}",
+        "### Only in acme/api",
+        "- Run bin/api-test.",
+        "### Only in acme/shop",
+        "- Run bin/shop-test.",
+    ]
+    assert export_agents(book, path, repository="acme/shop").lessons == 2
+    assert path.read_text().split("\n\n")[3:-1] == [f"- {RULE}\n- Run bin/shop-test."]

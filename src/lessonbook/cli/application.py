@@ -15,6 +15,7 @@ from lessonbook.errors import LessonbookError, NotFoundError, UsageError
 
 MODULES = (
     "learn",
+    "init",
     "backtest",
     "browse",
     "outcomes",

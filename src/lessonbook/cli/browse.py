@@ -44,7 +44,7 @@ def recall(
     from lessonbook.delivery import preview
     from lessonbook.settings import checked_scope
 
-    with open_book(at.db, embedder=embedder) as book:
+    with at.connect(embedder=embedder) as book:
         points, assignment = preview(book.backend, checked_scope(at.scope), task, tool)
     if at.as_json:
         print_json(points)

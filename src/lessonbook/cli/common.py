@@ -3,9 +3,9 @@
 import inspect
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, is_dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,19 +14,52 @@ import typer
 
 from lessonbook import defaults, environment
 from lessonbook.defaults import DEFAULT_DB, DEFAULT_SCOPE
-from lessonbook.errors import NotFoundError, UsageError
+from lessonbook.errors import NotFoundError, StoreError, UsageError
 from lessonbook.report.plain import escape_controls, json_text
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from lessonbook.adapters.projects import Project
     from lessonbook.book import Lessonbook
 
 
+def default_book() -> str:
+    """The book of a command without --db: the one in this folder, or else the file that the project's hook uses."""
+    from lessonbook.adapters.claude_code.settings import installed_hook
+    from lessonbook.adapters.projects import current_project
+
+    if (named := environment.variable("DB")) or Path(DEFAULT_DB).exists():
+        return named or DEFAULT_DB
+    hook = installed_hook(current_project())
+    db = hook.option("db") if hook and hook.is_in_project else None
+    return db if db and "://" not in db and Path(db).is_file() else DEFAULT_DB
+
+
+def _or_default_book(context: typer.Context, db: str) -> str:
+    source = context.get_parameter_source("db")
+    return default_book() if source and source.name == "DEFAULT" else db
+
+
 Db = Annotated[
-    str, typer.Option("--db", envvar="LESSONBOOK_DB", metavar="BOOK", help="A file, or a postgresql:// or http:// URL.")
+    str,
+    typer.Option(
+        "--db",
+        envvar="LESSONBOOK_DB",
+        metavar="BOOK",
+        callback=_or_default_book,
+        help="A file, or a postgresql:// or http:// URL.",
+    ),
 ]
-Scope = Annotated[str, typer.Option("--scope", envvar="LESSONBOOK_SCOPE", metavar="NAME", help="The agent or tenant.")]
+Scope = Annotated[
+    str | None,
+    typer.Option(
+        "--scope",
+        envvar="LESSONBOOK_SCOPE",
+        metavar="NAME",
+        help='The agent or tenant, or "." for this repository. Default: "default", or the repository if it is set up.',
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 MAX_COUNT = 2**31 - 1
 PAGE_ROWS = 100
@@ -65,7 +98,12 @@ LlmUrl = Annotated[
         "--llm-url", envvar="LESSONBOOK_LLM_URL", metavar="URL", help="The OpenAI-compatible server that has the model."
     ),
 ]
-LlmContext = Annotated[int, typer.Option("--llm-context", metavar="TOKENS", min=1, help="The model's context window.")]
+LlmContext = Annotated[
+    int | None,
+    typer.Option(
+        "--llm-context", metavar="TOKENS", min=1, help="The model's context window, if it is not a known model."
+    ),
+]
 DailyTokens = Annotated[
     int | None,
     typer.Option("--daily-tokens", metavar="TOKENS", min=0, help="The most that the model may use in a day."),
@@ -85,18 +123,31 @@ class Exit(IntEnum):
     CLOSED_PIPE = 141
 
 
-@dataclass(frozen=True)
+@dataclass(init=False)
 class Target:
-    """The options that choose a command's book and scope, and whether it prints JSON."""
+    """The options that choose a command's book and scope, and whether it prints JSON.
 
-    db: Db = DEFAULT_DB
-    scope: Scope = DEFAULT_SCOPE
-    as_json: Json = False
+    `scope` is final once the book is open, since that of a repository depends on what the book holds.
+    """
+
+    def __init__(self, db: Db = DEFAULT_DB, scope: Scope = None, as_json: Json = False) -> None:
+        self.db = db
+        self.scope = DEFAULT_SCOPE if scope is None else scope
+        self.as_json = as_json
+        self.names_scope = scope is not None
+        self._implied_scope = DEFAULT_SCOPE
+
+    @contextmanager
+    def connect(self, *, create: bool = False, **options: Any) -> Iterator[Lessonbook]:
+        """Opens the book as `open_book` does, and chooses the scope."""
+        with open_book(self.db, create=create, **options) as book:
+            self._choose_scope(book, may_be_new=create)
+            yield book
 
     @contextmanager
     def open(self, **options: Any) -> Iterator[Lessonbook]:
         """Opens the book, and raises if it lacks the scope. A mistyped scope would otherwise just look empty."""
-        with open_book(self.db, **options) as book:
+        with self.connect(**options) as book:
             names = book.scopes()
             if self.scope not in (names or [DEFAULT_SCOPE]):
                 known = ", ".join(names[:5]) + ", …" * (len(names) > 5)
@@ -104,13 +155,39 @@ class Target:
                 raise NotFoundError(f"The book has no scope {self.scope!r}. {fix}")
             yield book
 
+    def scope_for(self, project: Project, names: Collection[str]) -> str:
+        """Returns the scope that the hook reads in a project, in a book with these scopes."""
+        from lessonbook.adapters.claude_code.settings import installed_hook
+
+        hook = installed_hook(project)
+        uses_book = hook is not None and hook.option("db") == environment.absolute_location(self.db)
+        return (hook.option("scope") if hook and uses_book else None) or project.scope_among(names)
+
+    def _choose_scope(self, book: Lessonbook, may_be_new: bool) -> None:
+        from lessonbook.adapters.projects import current_project, find_project, is_path
+
+        if not self.names_scope:
+            with suppress(StoreError):  # What a server that is away cannot take now may wait in the outbox.
+                names = book.scopes()
+                is_set_up = self.db == default_book() not in (DEFAULT_DB, environment.variable("DB"))
+                if is_set_up or DEFAULT_SCOPE not in names:
+                    own = self.scope_for(current_project(), names)
+                    if is_set_up or own in names:
+                        self.scope = self._implied_scope = own
+                    elif len(names) == 1 and not may_be_new and ("/" in names[0] or is_path(names[0])):
+                        self.scope = self._implied_scope = names[0]  # Transcripts of one project, from elsewhere.
+        elif self.scope == "." or is_path(self.scope):  # A folder stands for its repository.
+            names = book.scopes()
+            if self.scope not in names and Path(self.scope).is_dir():
+                self.scope = self.scope_for(find_project(Path(self.scope).absolute()), names)
+
     def suggest(self, name: str, *arguments: str, options: Sequence[str] = ()) -> str:
         """Returns a shell-quoted command line, with the options that select the same book and scope."""
         flags = [*options]
-        if self.db != (environment.variable("DB") or DEFAULT_DB):
+        if self.db != default_book():
             # Reports are forwarded, and a URL may hold a password.
             flags += ["--db", "URL" if "://" in self.db and {"@", "?"} & set(self.db) else self.db]
-        if self.scope != (environment.variable("SCOPE") or DEFAULT_SCOPE) and name != "load":  # It takes none.
+        if self.scope != (environment.variable("SCOPE") or self._implied_scope) and name != "load":  # It takes none.
             flags += ["--scope", self.scope]
         dashed = any(argument.startswith("-") for argument in arguments)
         return shlex.join(["lessonbook", name, *([*flags, "--", *arguments] if dashed else [*arguments, *flags])])
@@ -143,7 +220,7 @@ def command(app: typer.Typer, name: str | None = None, help: str | None = None) 
 
         def call(**values: Any) -> None:
             for key, group in groups.items():
-                values[key] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+                values[key] = group(**{name: values.pop(name) for name in inspect.signature(group).parameters})
             function(**values)
 
         parts = (inspect.signature(groups[key]).parameters.values() if key in groups else [own[key]] for key in own)

@@ -1,11 +1,12 @@
 """`export`, and `load`, which restores a dump."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lessonbook.cli.common import Db, Json, Target, answer, command, open_book
+from lessonbook.cli.common import Db, Json, Target, answer, command, open_book, warn
 from lessonbook.defaults import DEFAULT_DB
 from lessonbook.errors import UsageError
 from lessonbook.text.plurals import counted
@@ -24,18 +25,33 @@ Proven = Annotated[bool, typer.Option("--proven", help="Only proven and pinned l
 def agents(
     file: Annotated[str, typer.Argument(metavar="FILE", help='A Markdown file, or "-" to print.')] = "AGENTS.md",
     proven: Proven = False,
+    repository: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Only the lessons that hold in it. Default: the file's, if a lesson names it."
+        ),
+    ] = None,
     *,
     at: Target,
 ) -> None:
     """Keep the lessons in a block of AGENTS.md."""
+    from lessonbook.adapters.projects import find_project
     from lessonbook.report.exports import block, export_agents, exported_lessons
 
     with at.open() as book:
+        named = {name for point in exported_lessons(book, proven=proven, scope=at.scope) for name in point.repositories}
+        own = find_project(Path(file).expanduser().absolute().parent).repository
+        repository = repository or (own if own in named else None)
         if file == "-":
-            text = block(exported_lessons(book, proven=proven, scope=at.scope), at.scope)
+            text = block(exported_lessons(book, proven=proven, scope=at.scope, repository=repository), at.scope)
             answer({"block": text}, text, at.as_json)
         else:
-            _report(export_agents(book, file, proven=proven, scope=at.scope), at.as_json)
+            _report(export_agents(book, file, proven=proven, scope=at.scope, repository=repository), at.as_json)
+    if named and repository not in named:
+        what = (
+            "Left out the lessons" if repository else "To keep to one repository, give --repository. Some lessons are"
+        )
+        warn(f"{what} only for {', '.join(sorted(named))}.")
 
 
 @command(export)

@@ -1,16 +1,15 @@
 """`lessonbook hook`. It runs on every prompt, so it imports Typer and the rest of the package only if it must."""
 
-import argparse
-import hashlib
+import getopt
 import json
 import os
-import shlex
 import socket
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 from lessonbook import environment
 from lessonbook.adapters.claude_code import client
@@ -21,10 +20,14 @@ if TYPE_CHECKING:
     from lessonbook.adapters.claude_code.events import Hook
     from lessonbook.book import Lessonbook
 
+_CALL = ("tool_name", "tool_input", "tool_use_id")
 EVENTS = {
-    "SessionStart": (),
+    "SessionStart": ("source",),
     "UserPromptSubmit": ("prompt",),
-    "PostToolUseFailure": ("tool_name", "tool_input", "error", "is_interrupt"),
+    "SubagentStart": (),
+    "PreToolUse": _CALL,
+    "PostToolUseFailure": (*_CALL, "error", "is_interrupt"),
+    "PostToolBatch": ("tool_calls",),
     "Stop": (),
     "SessionEnd": (),
 }
@@ -32,22 +35,33 @@ EVENTS = {
 WAIT_TIMEOUT_S, IDLE_TIMEOUT_S = 0.2, 3600.0
 _BOOK_OPTIONS = ("db", "llm", "llm_url", "review", "embedder", "redact")
 _COMMAND = (sys.executable, "-P", "-m", "lessonbook", "hook")  # -P keeps the project's own modules off the path.
+_OPTIONS = {
+    "db": ("BOOK", "A file, or a URL."),
+    "scope": ("NAME", "One scope for all projects. Default: each repository has its own."),
+    "llm": ("MODEL", "A model to read failed runs, as provider:name."),
+    "llm-url": ("URL", "The server that has the model."),
+    "review": ("", "Keep new lessons pending until a person approves."),
+    "embedder": ("MODEL", 'A model, a folder, or "none".'),
+    "redact": ("REGEX", "Also remove what matches this. Repeat it for more."),
+    "wait": ("SECONDS", f"The longest wait for the helper. Default: {WAIT_TIMEOUT_S}."),
+    "idle": ("SECONDS", f"Stop an idle helper after this; 0 for no helper. Default: {IDLE_TIMEOUT_S:.0f}."),
+    "help": ("", "Show this message and exit."),
+}
+"""The value that each takes, and its help. They are read with getopt, since argparse would double the hook's time."""
+_USAGE = """\
+Usage: lessonbook hook [OPTIONS] [config|stop|serve]
 
+  The hook for Claude Code. With no action, it answers the event on standard input. `config` prints the settings to
+  paste, `stop` ends the resident helpers, and `serve` is the helper itself.
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See: lessonbook hook --help")
+Options:"""
 
 
 def main(argv: Sequence[str]) -> int:
     """Runs the hook. It never returns 2, which would block the prompt or keep Claude from stopping."""
     try:
-        options = _parser().parse_args(argv)
-        options.db = _absolute(options.db)
-        options.review |= environment.flag("REVIEW") and not environment.is_server_url(options.db)
-        if options.embedder and Path(options.embedder).is_dir():
-            options.embedder = _absolute(options.embedder)
-        actions = {None: _answer, "config": _config, "stop": _stop, "serve": _serve}
+        options = parse(argv)
+        actions = {None: _answer, "config": _config, "stop": _stop, "serve": _serve, "help": _help}
         actions[options.action](options)
     except Exception as error:  # noqa: BLE001 - the session must go on, whatever went wrong here.
         if {"config", "stop", "serve"}.intersection(argv) or not sys.stdin or sys.stdin.isatty():
@@ -58,55 +72,67 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _parser() -> _Parser:
-    parser = _Parser(
-        prog="lessonbook hook",
-        description="The hook for Claude Code. With no action, it answers the event on standard input.",
-        allow_abbrev=False,
+def parse(argv: Sequence[str]) -> SimpleNamespace:
+    known = [name + "=" * bool(value) for name, (value, _) in _OPTIONS.items()]
+    try:
+        pairs, words = getopt.gnu_getopt(list(argv), "h", known)
+    except getopt.GetoptError as error:
+        raise UsageError(f"{error}. See: lessonbook hook --help") from None
+    if words not in ([], ["config"], ["stop"], ["serve"]):
+        raise UsageError(f"{' '.join(words)!r} is no action of the hook. See: lessonbook hook --help")
+    given = {flag.lstrip("-").replace("-", "_"): value for flag, value in pairs}
+    options = SimpleNamespace(
+        action="help" if "help" in given or "h" in given else next(iter(words), None),
+        review="review" in given,
+        redact=[value for flag, value in pairs if flag == "--redact"],
+        **{name: _seconds(name, given[name]) if name in given else None for name in ("wait", "idle")},
+        **{
+            name: given.get(name, environment.variable(name.upper()))
+            for name in ("db", "scope", "llm", "llm_url", "embedder")
+        },
     )
-    add = parser.add_argument
-    actions = "config prints the settings to paste; stop ends the resident helpers; serve is the helper itself."
-    add("action", nargs="?", choices=("config", "stop", "serve"), help=actions)
-    add("--db", metavar="BOOK", default=environment.variable("DB") or DEFAULT_DB, help="A file, or a URL.")
-    add(
-        "--scope",
-        metavar="NAME",
-        default=environment.variable("SCOPE"),
-        help="One scope for all projects. Default: each project's path.",
-    )
-    add(
-        "--llm",
-        metavar="MODEL",
-        default=environment.variable("LLM"),
-        help="A model to read failed runs, as provider:name.",
-    )
-    add("--llm-url", metavar="URL", default=environment.variable("LLM_URL"), help="The server that has the model.")
-    add("--review", action="store_true", help="Keep new lessons pending until a person approves.")
-    add("--embedder", metavar="MODEL", default=environment.variable("EMBEDDER"), help='A model, a folder, or "none".')
-    add("--redact", metavar="REGEX", action="append", help="Also remove what matches this. Repeat it for more.")
-    add("--wait", metavar="SECONDS", type=seconds, help=f"The longest wait for the helper. Default: {WAIT_TIMEOUT_S}.")
-    add(
-        "--idle",
-        metavar="SECONDS",
-        type=seconds,
-        help=f"Stop an idle helper after this; 0 for no helper. Default: {IDLE_TIMEOUT_S:.0f}.",
-    )
-    return parser
+    options.db = environment.absolute_location(options.db or DEFAULT_DB)
+    options.scope = None if options.scope == "." else options.scope
+    options.review |= environment.flag("REVIEW") and not environment.is_server_url(options.db)
+    if options.embedder and Path(options.embedder).is_dir():
+        options.embedder = environment.absolute_location(options.embedder)
+    return options
 
 
-def seconds(text: str) -> float:
-    if not 0 <= float(text) <= 1e6:
-        raise ValueError(text)
-    return float(text)
+def settings_for(options: SimpleNamespace) -> dict[str, Any]:
+    """Returns the settings that have Claude Code run the hook with these options."""
+    from lessonbook.adapters.claude_code.settings import hook_settings
+
+    # Claude Code may start without this shell's variables, and must still redact as much.
+    redact = list(dict.fromkeys([*options.redact, *environment.redaction_patterns()]))
+    words = flags(SimpleNamespace(**vars(options) | {"redact": redact}), (*_BOOK_OPTIONS, "scope", "wait", "idle"))
+    return hook_settings(EVENTS, [*_COMMAND, *words], timeout=10 + round(options.wait or 0))
 
 
-def _answer(options: argparse.Namespace) -> None:
+def _open(options: SimpleNamespace, **more: Any) -> Lessonbook:
+    from lessonbook.cli.common import open_book
+
+    return open_book(create=True, **{name: getattr(options, name) for name in _BOOK_OPTIONS} | more)
+
+
+def _seconds(name: str, text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1e6:
+            return float(text)
+    raise UsageError(f"--{name} takes a number of seconds, and {text!r} is none.")
+
+
+def _help(options: SimpleNamespace) -> None:
+    print(_USAGE, *(f"  {f'--{name} {value}':<18}{text}" for name, (value, text) in _OPTIONS.items()), sep="\n")
+
+
+def _answer(options: SimpleNamespace) -> None:
     if sys.stdin.isatty():
         raise UsageError("Claude Code runs this command. For the settings to paste: lessonbook hook config")
     if (event := _event(options)) is None:
         return
     if client.AVAILABLE and options.idle != 0:
-        command = [*_COMMAND, "serve", *_flags(options, (*_BOOK_OPTIONS, "idle"))]
+        command = [*_COMMAND, "serve", *flags(options, (*_BOOK_OPTIONS, "idle"))]
         client.ask(_folder(options), command, event, WAIT_TIMEOUT_S if options.wait is None else options.wait, _show)
         return
     hook = _hook(options, _folder(options), background=False)
@@ -117,7 +143,7 @@ def _answer(options: argparse.Namespace) -> None:
     hook.close()
 
 
-def _event(options: argparse.Namespace) -> dict[str, Any] | None:
+def _event(options: SimpleNamespace) -> dict[str, Any] | None:
     try:
         given = json.loads(sys.stdin.buffer.read().decode("utf-8-sig", "replace"))
         name = given["hook_event_name"]
@@ -125,38 +151,28 @@ def _event(options: argparse.Namespace) -> dict[str, Any] | None:
             return None
     except ValueError, LookupError, TypeError, RecursionError:
         raise UsageError("the hook's input is not a JSON object with a hook_event_name.") from None
-    fields = ("hook_event_name", "session_id", "transcript_path", *EVENTS[name])
+    fields = ("hook_event_name", "session_id", "transcript_path", "agent_id", *EVENTS[name])
     project = os.environ.get("CLAUDE_PROJECT_DIR") or given.get("cwd") or Path.cwd()
     event = {field: given[field] for field in fields if given.get(field) is not None}
     if isinstance(transcript := event.get("transcript_path"), str) and transcript:
-        event["transcript_path"] = _absolute(transcript)
-    return event | {"scope": options.scope or _scope_of(str(Path(project)))}
+        event["transcript_path"] = environment.absolute_location(transcript)
+    return event | {"scope": options.scope or "", "project": str(Path(project).absolute())}
 
 
-def _scope_of(project: str) -> str:
-    if len(project) <= 200 and project.isprintable():
-        return project
-    return f"{ascii(project)[-150:-1]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:12]}"
-
-
-def _config(options: argparse.Namespace) -> None:
+def _config(options: SimpleNamespace) -> None:
     with _open(options, background=False) as book:  # A wrong option fails here, where a person reads the error.
         book.lessons(scope=options.scope or DEFAULT_SCOPE)
-    # Claude Code may start without this shell's variables, and must still redact as much.
-    options.redact = [*(options.redact or ()), *environment.redaction_patterns()]
-    command = shlex.join([*_COMMAND, *_flags(options, (*_BOOK_OPTIONS, "scope", "wait", "idle"))])
-    handler = {"type": "command", "command": command, "timeout": 10 + round(options.wait or 0)}
-    print(json.dumps({"hooks": {event: [{"hooks": [handler]}] for event in EVENTS}}, indent=2), flush=True)
+    print(json.dumps(settings_for(options), indent=2), flush=True)
     print("Add this to ~/.claude/settings.json, or to a project's .claude/settings.local.json.", file=sys.stderr)
     if not options.scope:
-        print('Each project is a scope. In its folder, give other commands --scope "$PWD".', file=sys.stderr)
+        print("Each repository is a scope, which other commands use when they run in it.", file=sys.stderr)
 
 
-def _stop(options: argparse.Namespace) -> None:
+def _stop(options: SimpleNamespace) -> None:
     print(f"Helpers stopped: {client.stop_all()}")
 
 
-def _serve(options: argparse.Namespace) -> None:
+def _serve(options: SimpleNamespace) -> None:
     from lessonbook.adapters.claude_code.helper import Helper
 
     listener = socket.socket(fileno=os.dup(0))
@@ -164,36 +180,26 @@ def _serve(options: argparse.Namespace) -> None:
     Helper(hook, listener, options.idle or IDLE_TIMEOUT_S).serve()
 
 
-def _hook(options: argparse.Namespace, folder: Path, **more: object) -> Hook:
+def _hook(options: SimpleNamespace, folder: Path, **more: object) -> Hook:
     from lessonbook.adapters.claude_code.events import Hook
 
     return Hook(lambda: _open(options, **more), folder)
 
 
-def _open(options: argparse.Namespace, **more: Any) -> Lessonbook:
-    from lessonbook.cli.common import open_book
-
-    return open_book(create=True, **{name: getattr(options, name) for name in _BOOK_OPTIONS} | more)
-
-
-def _folder(options: argparse.Namespace) -> Path:
+def _folder(options: SimpleNamespace) -> Path:
     return client.folder_for(
-        [_flags(options, _BOOK_OPTIONS), environment.variable("REDACT"), environment.variable("TOKEN")]
+        [flags(options, _BOOK_OPTIONS), environment.variable("REDACT"), environment.variable("TOKEN")]
     )
 
 
-def _flags(options: argparse.Namespace, names: Sequence[str]) -> list[str]:
-    flags = []
+def flags(options: object, names: Sequence[str]) -> list[str]:
+    """Returns the command-line words that give these options their values."""
+    words = []
     for name in names:
         flag, value = f"--{name.replace('_', '-')}", getattr(options, name)
         values = [] if value is None or value is False else value if isinstance(value, list) else [value]
-        flags += [flag if one is True else f"{flag}={one}" for one in values]
-    return flags
-
-
-def _absolute(location: str) -> str:
-    path = location.removeprefix("sqlite:///")
-    return location if "://" in path else str(Path(path).expanduser().absolute())
+        words += [flag if one is True else f"{flag}={one}" for one in values]
+    return words
 
 
 def _show(answer: str) -> bool:

@@ -1,11 +1,12 @@
 """From logs to a report: `learn`, and its two halves, `import` and `reflect`."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,7 +17,6 @@ from lessonbook.cli.common import (
     Target,
     answer,
     command,
-    open_book,
     print_json,
     show,
     warn,
@@ -75,19 +75,19 @@ def learn(
     fields: FieldOptions,
 ) -> None:
     """Import logs, reflect on them, and print a report."""
-    with open_book(at.db, create=True, **vars(learning)) as book:
-        imported = import_files(book, files, at, fields)
-        warn(import_summary(imported))
-        is_complete = _reflect(book, at, type, dry_run)
+    with at.connect(create=True, **vars(learning)) as book:
+        imported, scopes = _import_by_project(book, files, at, fields)
+        warn(import_summary(imported, scopes, at))
+        is_complete = _reflect_each(book, scopes, at, type, dry_run)
     exit_after_import(imported, is_complete)
 
 
 @command(app, "import")
 def import_logs(files: Files, *, at: Target, redact: Redact = None, fields: FieldOptions) -> None:
     """Store the runs and outcomes that are new in logs."""
-    with open_book(at.db, create=True, redact=redact) as book:
-        imported = import_files(book, files, at, fields)
-    answer(imported, import_summary(imported), at.as_json)
+    with at.connect(create=True, redact=redact) as book:
+        imported, scopes = _import_by_project(book, files, at, fields)
+    answer(imported, import_summary(imported, scopes, at), at.as_json)
     exit_after_import(imported)
 
 
@@ -95,14 +95,30 @@ def import_logs(files: Files, *, at: Target, redact: Redact = None, fields: Fiel
 def reflect(*, at: Target, dry_run: DryRun = False, type: Type = "self_evaluation", learning: LearningOptions) -> None:
     """Learn from the runs in the book, and print a report."""
     with at.open(**vars(learning)) as book:
-        is_complete = _reflect(book, at, type, dry_run)
+        is_complete = _reflect_each(book, [at.scope], at, type, dry_run)
     raise typer.Exit(Exit.DONE if is_complete else Exit.PARTLY)
 
 
 def import_files(book: Lessonbook, files: list[str], at: Target, fields: FieldOptions) -> ImportResult:
+    """Imports logs into one scope."""
+    return _import_by_project(book, files, Target(at.db, at.scope), fields)[0]
+
+
+def _import_by_project(
+    book: Lessonbook, files: list[str], at: Target, fields: FieldOptions
+) -> tuple[ImportResult, list[str]]:
+    """Imports logs, and returns the scopes that they went to. Unless one is named, a session goes to its project's."""
+    from lessonbook.adapters.past_sessions import import_by_project, transcripts_in
+    from lessonbook.formats import Fields, read_logs
+
     try:
         with progress_bar("Importing") as advance:
-            return book.import_logs(*files, scope=at.scope, progress=advance, **vars(fields))
+            if not (transcripts := transcripts_in(filter(None, files))):
+                return book.import_logs(*files, scope=at.scope, progress=advance, **vars(fields)), [at.scope]
+            where = Fields(**{name.removesuffix("_field"): value for name, value in vars(fields).items()})
+            scope_for = (lambda _: at.scope) if at.names_scope else partial(at.scope_for, names=book.scopes())
+            items = read_logs(files, where, advance, book.backend.path)
+            return import_by_project(book, items, transcripts, scope_for, at.scope)
     except LogError as error:
         from lessonbook.report.backup import is_dump
 
@@ -113,10 +129,11 @@ def import_files(book: Lessonbook, files: list[str], at: Target, fields: FieldOp
         raise LogError(f"{error}{kept}") from None
 
 
-def import_summary(result: ImportResult) -> str:
+def import_summary(result: ImportResult, scopes: list[str], at: Target) -> str:
     others = {"updated": result.updated, "already in the book": result.unchanged, "skipped": len(result.skipped)}
     summary = [f"Imported {counted(result.imported, 'run')}", *(f"{n:,} {what}" for what, n in others.items() if n)]
-    return f"{'; '.join(summary)}."
+    where = "" if scopes == [at.scope] else f" {'Scope' if len(scopes) == 1 else 'Scopes'}: {', '.join(scopes)}"
+    return f"{'; '.join(summary)}.{where}"
 
 
 def exit_after_import(imported: ImportResult, is_complete: bool = True) -> None:
@@ -128,26 +145,41 @@ def exit_after_import(imported: ImportResult, is_complete: bool = True) -> None:
     raise typer.Exit(Exit.DONE if is_complete and not imported.skipped else Exit.PARTLY)
 
 
-def _reflect(book: Lessonbook, at: Target, type: str, dry_run: bool) -> bool:
-    """Reflects and prints the result. Returns False if the model failed at any of its work."""
+def reflect_on(book: Lessonbook, scope: str, **options: Any) -> tuple[ReflectionResult, list[str]]:
+    """Reflects behind a progress bar. Returns the result, and a message for any work that the model failed at."""
     from lessonbook.reflection.details import ReflectionDetails
 
     with progress_bar("Reflecting"):
-        result = book.reflect(type=type, dry_run=dry_run, scope=at.scope)
+        result = book.reflect(scope=scope, **options)
     llm = ReflectionDetails.from_dict(result.metadata).llm
-    prompts, errors = (llm.prompts or [], llm.errors) if llm else ([], [])
-    if at.as_json:
-        print_json(result)
-    else:
-        from lessonbook.report.layout import section
-        from lessonbook.report.terminal import report
+    return result, [f"Done in part. {error}" for error in (llm.errors if llm else ())]
 
-        parts = report(result, "" if at.scope == DEFAULT_SCOPE else at.scope, dry_run=dry_run)
-        for number, prompt in enumerate(prompts, 1):
-            parts += [section(f"Prompt {number}"), prompt]
-        show(*parts, section("Next"), *(f"  {line}" for line in _next_steps(result, at, dry_run)))
+
+def show_report(result: ReflectionResult, scope: str, next_steps: Iterable[str], dry_run: bool = False) -> None:
+    from lessonbook.reflection.details import ReflectionDetails
+    from lessonbook.report.layout import section
+    from lessonbook.report.terminal import report
+
+    parts = report(result, "" if scope == DEFAULT_SCOPE else scope, dry_run=dry_run)
+    llm = ReflectionDetails.from_dict(result.metadata).llm
+    for number, prompt in enumerate((llm and llm.prompts) or (), 1):
+        parts += [section(f"Prompt {number}"), prompt]
+    show(*parts, section("Next"), *(f"  {line}" for line in next_steps))
+
+
+def _reflect_each(book: Lessonbook, scopes: list[str], at: Target, type: str, dry_run: bool) -> bool:
+    """Reflects on each scope and prints the results. Returns False if the model failed at any of its work."""
+    results, errors = {}, []
+    for scope in scopes:
+        results[scope], failed = reflect_on(book, scope, type=type, dry_run=dry_run)
+        errors += failed
+        if not at.as_json:
+            target = at if scope == at.scope else Target(at.db, scope)
+            show_report(results[scope], scope, _next_steps(results[scope], target, dry_run), dry_run)
+    if at.as_json:
+        print_json(results[scopes[0]] if len(scopes) == 1 else {"scopes": results})
     for error in errors:
-        warn(f"Done in part. {error}")
+        warn(error)
     return not errors
 
 
@@ -170,6 +202,7 @@ def _next_steps(result: ReflectionResult, at: Target, dry_run: bool) -> Iterator
     yield step("Open a run", "show", runs[0]) if runs else step("List the runs", "runs")
     if statuses - {"pending"}:
         yield f"{'Use the lessons':<27}add run.prompt to the system prompt, inside `with book.run(task) as run`"
+        yield step("Or write them to a file", "export", "agents", "AGENTS.md")
     elif statuses:
         yield step("Review pending lessons", "lessons", options=("--status", "pending"))
     if metrics.success_rate is None:

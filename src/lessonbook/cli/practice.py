@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lessonbook import defaults
-from lessonbook.cli.common import Exit, LearningOptions, Target, answer, command, open_book, warn
+from lessonbook.cli.common import Exit, LearningOptions, Target, answer, command, warn
 from lessonbook.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,10 +37,11 @@ def practice(
 
     if learning.judge:
         raise UsageError("Practice takes each outcome from run.finish(success=...). Leave out --judge.")
-    options: dict[str, Any] = {"attempts": attempts, "budget": budget, "progress": _report, "scope": at.scope}
+    options: dict[str, Any] = {"attempts": attempts, "budget": budget, "progress": _report}
     with redirect_stdout(sys.stderr):  # What the agent prints must not mix with the result.
         listed, function = read_tasks(tasks), _load(agent)
-        with open_book(at.db, create=True, **vars(learning)) as book:
+        with at.connect(create=True, **vars(learning)) as book:
+            options["scope"] = at.scope
             if inspect.iscoroutinefunction(function):
                 result = asyncio.run(book.apractice(function, listed, **options))
             else:

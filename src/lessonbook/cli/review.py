@@ -13,7 +13,6 @@ from lessonbook.cli.common import (
     Redact,
     Target,
     command,
-    open_book,
     print_json,
     say,
     show,
@@ -64,7 +63,7 @@ def add(
         check=check or "",
         standing=standing,
     )
-    with open_book(at.db, create=True, embedder=embedder, redact=redact) as book:
+    with at.connect(create=True, embedder=embedder, redact=redact) as book:
         _print(book.add_lesson(point, pinned=not trial, by=by, scope=at.scope), at.as_json)
 
 
@@ -82,7 +81,7 @@ def edit(
     """Change a lesson's text, context or check."""
     if lesson is None and context is None and check is None:
         raise UsageError("Give the lesson's new text, --context or --check.")
-    with open_book(at.db, redact=redact) as book:
+    with at.connect(redact=redact) as book:
         point = book.edit(
             id, None if lesson is None else _non_empty(lesson), context=context, check=check, by=by, scope=at.scope
         )
@@ -97,7 +96,7 @@ def _add_decision(name: str, help: str) -> None:
         *,
         at: Target,
     ) -> None:
-        with open_book(at.db) as book:
+        with at.connect() as book:
             known = [book.lesson(id, scope=at.scope).id for id in dict.fromkeys(ids)]  # A mistyped id changes nothing.
             _print([getattr(book, name)(id, by=by, scope=at.scope) for id in known], at.as_json)
 

@@ -66,7 +66,7 @@ def outbox(
         str | None, typer.Option(metavar="SENDER", help="Deliver this sender's runs with your token.")
     ] = None,
     db: Db = DEFAULT_DB,
-    scope: Scope = DEFAULT_SCOPE,
+    scope: Scope = None,
 ) -> None:
     """List or deliver runs queued under another token. They wait on this machine to be sent to a server."""
     import orjson
@@ -75,6 +75,7 @@ def outbox(
     from lessonbook.records import as_text
     from lessonbook.settings import checked_scope
 
+    scope = DEFAULT_SCOPE if scope is None else scope
     with open_book(db) as book:
         box = book.recorder.outbox
         others = box.waiting_for_other_tokens()

@@ -16,6 +16,8 @@ SOCKET = "socket"
 """Always used from within its folder, since the path of a socket may be only about 100 bytes long."""
 STOP = b"stop\n"
 ACK = b"\n"
+_PROTOCOL = 2
+"""Keeps events away from a helper that an earlier release has left running."""
 AVAILABLE = hasattr(socket, "AF_UNIX") and os.name == "posix"
 
 
@@ -35,7 +37,7 @@ def home() -> Path:
 
 def folder_for(settings: object) -> Path:
     """Returns the helper's folder. Hooks share a helper only if all settings match, such as what to redact."""
-    folder = home() / hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
+    folder = home() / hashlib.sha256(json.dumps([_PROTOCOL, settings], sort_keys=True).encode()).hexdigest()[:20]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 

@@ -1,40 +1,30 @@
 """Handles each hook event of Claude Code."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from lessonbook import delivery
+from lessonbook.adapters.claude_code.advice import Advisor, Reply, SessionMemory
 from lessonbook.adapters.claude_code.client import warning
-from lessonbook.adapters.claude_code.sessions import Session, Sessions, ShownLessons, prompt_key
+from lessonbook.adapters.claude_code.inputs import Event
+from lessonbook.adapters.claude_code.sessions import Session, Sessions
+from lessonbook.adapters.projects import find_project
 from lessonbook.book import Lessonbook
 from lessonbook.faults import FaultLog
-from lessonbook.formats.core.transcripts import user_text
-from lessonbook.lessons.assignment import Assignment
-from lessonbook.recording.serialize import to_step
-from lessonbook.records import Record
 from lessonbook.text.redaction import Redactor
 
-Reply = Callable[[str], bool]
-"""Sends the hook's output to Claude Code, and returns True if it arrived in time."""
-
-
-class Event(Record):
-    """The fields of a hook's input that are used, and the scope that they belong to."""
-
-    hook_event_name: str
-    session_id: str
-    scope: str
-    transcript_path: str = ""
-    prompt: str = ""
-    tool_name: str = ""
-    tool_input: Any = None
-    error: Any = None
-    is_interrupt: bool = False
+MAX_SESSIONS_IN_MEMORY = 32
+_ADVICE = {
+    "SessionStart": Advisor.at_start,
+    "UserPromptSubmit": Advisor.for_prompt,
+    "SubagentStart": Advisor.for_sub_agent,
+    "PreToolUse": Advisor.before_call,
+    "PostToolUseFailure": Advisor.after_failure,
+    "PostToolBatch": Advisor.after_batch,
+}
 
 
 class Hook:
@@ -43,27 +33,29 @@ class Hook:
     def __init__(self, open_book: Callable[[], Lessonbook], folder: Path) -> None:
         self._open_book = open_book
         self._sessions = Sessions(folder)
+        self._memory: Callable[[str], SessionMemory] = lru_cache(MAX_SESSIONS_IN_MEMORY)(lambda id: SessionMemory())
         self._opening = threading.Lock()
         self._opened: tuple[Lessonbook, int | None] | None = None
         self._faults = FaultLog(Redactor())
 
     def handle(self, fields: dict[str, Any], reply: Reply) -> Callable[[], None] | None:
         """Handles one event. May return a function to call later, once the transcript has been written in full."""
-        with self._guard("handle an event", reply):
+        name = str(fields.get("hook_event_name"))
+        # A broken book is reported with each prompt, which is often enough.
+        with self._guard("handle an event", (lambda _: reply("")) if "Tool" in name else reply):
             event = Event(**fields)
-            session = self._sessions.find(event.session_id, event.transcript_path, event.scope)
-            if event.hook_event_name == "PostToolUseFailure":
-                reply(_context(event, self._hint(session, event)))
-                return None
-            if event.hook_event_name == "UserPromptSubmit":
-                self._give_lessons(session, event, reply)
+            if name not in _ADVICE:
+                session = self._session(event)
+                self._sessions.catch_up(self._book().recorder, session)
+                reply("")
+                self._memory(session.id).drop_histories()
+                return partial(self._catch_up, session)
+            memory = self._memory(event.session_id)
+            with memory.lock:  # The next event must see what this one delivered.
+                session = self._session(event)
+                _ADVICE[name](Advisor(self._book().backend, self._sessions, session, memory, event, reply))
+            if name in ("SessionStart", "UserPromptSubmit"):
                 self._catch_up(session)
-                return None
-            if event.hook_event_name == "SessionStart":
-                self._book().recall("Load the lessons and the embedder.", scope=session.scope)
-            self._sessions.catch_up(self._book().recorder, session)
-            reply("")
-            return None if event.hook_event_name == "SessionStart" else partial(self._catch_up, session)
         return None
 
     def sweep(self) -> None:
@@ -82,28 +74,20 @@ class Hook:
         if self._opened:
             self._opened[0].close()
 
-    def _give_lessons(self, session: Session, event: Event, reply: Reply) -> None:
-        backend = self._book().backend
-        task = delivery.task_text(backend, user_text(event.prompt))
-        # A lesson stays in the conversation once shown, so the session is the unit of randomisation.
-        assignment = delivery.assign(backend, session.scope, task, unit=session.id) if task else Assignment()
-        shown = ShownLessons(prompt=prompt_key(task))
-        if reply(_context(event, assignment.prompt)):
-            shown = ShownLessons(
-                prompt=shown.prompt, after=session.last, exposures=assignment.exposures, tokens=assignment.prompt_tokens
-            )
-        with self._guard("note which lessons were shown"):  # The reply has been sent, so a fault here is only logged.
-            self._sessions.note(session, shown)
+    def _session(self, event: Event) -> Session:
+        return self._with_scope(self._sessions.find(event))
 
-    def _hint(self, session: Session, event: Event) -> str:
-        if event.is_interrupt:
-            return ""
-        step = to_step(event.tool_name, event.tool_input, None, event.error)
-        return delivery.hint(self._book().backend, session.scope, step, unit=session.id)
+    def _with_scope(self, session: Session) -> Session:
+        """A project's scope depends on the book, which may have been away when the session began."""
+        if not session.scope:
+            scope = find_project(session.project).scope_among(self._book().scopes())
+            with self._sessions.editing(session) as session:
+                session.scope = session.scope or scope
+        return session
 
     def _catch_up(self, session: Session) -> None:
         with self._guard("record a run yet"):
-            self._sessions.catch_up(self._book().recorder, session)
+            self._sessions.catch_up(self._book().recorder, self._with_scope(session))
 
     def _book(self) -> Lessonbook:
         """Returns the book, and reopens it if its file was deleted or replaced."""
@@ -124,11 +108,6 @@ class Hook:
             self._faults.note(doing, error)
             if reply:
                 reply(warning(error))
-
-
-def _context(event: Event, text: str) -> str:
-    output = {"hookEventName": event.hook_event_name, "additionalContext": text.strip()}
-    return json.dumps({"hookSpecificOutput": output}) if text else ""
 
 
 def _inode(book: Lessonbook) -> int | None:

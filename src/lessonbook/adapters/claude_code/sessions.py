@@ -6,20 +6,22 @@ The state kept between events holds no text of the session: only byte offsets, i
 import re
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import orjson
 from pydantic import BaseModel, Field
 
+from lessonbook.adapters.claude_code.inputs import Event
+from lessonbook.adapters.projects import find_project, in_repository
 from lessonbook.errors import LogError, StoreError
 from lessonbook.files import atomic_write
 from lessonbook.formats.claude_code import from_claude_code, read_transcript
 from lessonbook.formats.core.times import parse_time
 from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import serialize_run
-from lessonbook.records import Experience, Exposure, Record, Skipped, digest
+from lessonbook.records import Addition, Experience, Exposure, Skipped, digest
 from lessonbook.store import SerializedRun
 
 MAX_WAITING_PROMPTS = 50
@@ -28,8 +30,8 @@ _ORPHAN_RETENTION_S = 7 * 24 * 3600
 _SUB_AGENT = re.compile(rb'"isSidechain":\s*true')
 
 
-class ShownLessons(Record):
-    """The lessons that were assigned to a prompt. `prompt` is its `prompt_key`."""
+class ShownLessons(BaseModel):
+    """The draws of one turn. `prompt` is its `prompt_key`, or "" if the hook did not see it begin."""
 
     prompt: str
     after: str = ""
@@ -38,10 +40,27 @@ class ShownLessons(Record):
     tokens: int = 0
 
 
+class Told(BaseModel):
+    """What the conversation has been told."""
+
+    additions: list[Addition] = Field(default_factory=list)
+    """The draws for its prompts, and for this turn's hints and warnings, without their text."""
+    awaits_lessons: bool = True
+    """Whether the latest prompt went without an answer from the hook."""
+    hinted: list[str] = Field(default_factory=list)
+    """The ids of the calls of this turn that have had a hint."""
+
+    def in_next_turn(self) -> Told:
+        return Told(additions=[one for one in self.additions if any(draw.moment == "prompt" for draw in one.exposures)])
+
+
 class Session(BaseModel):
     id: str
     transcript: str
     scope: str
+    """Empty until the book has been asked for the project's."""
+    project: str = ""
+    repository: str = ""
     start: int = 0
     """The byte offset of the last run in the transcript. That run may still grow, so it is read again."""
     end: int = 0
@@ -52,7 +71,20 @@ class Session(BaseModel):
     stored: dict[str, str] = Field(default_factory=dict)
     """For each stored run from `start` on, a digest of what was stored."""
     damaged: list[int] = Field(default_factory=list)
-    """The byte offsets of the damaged runs that the last read skipped. They have been logged already."""
+    """The byte offsets of the damaged lines that the last read skipped. They have been logged already."""
+    told: Told = Field(default_factory=Told)
+
+    def begin_turn(self, prompt: str) -> None:
+        """The lessons of earlier prompts are still in the conversation, so their draws hold for this turn too."""
+        draws = [draw for addition in self.told.in_next_turn().additions for draw in addition.exposures]
+        self.shown = [*self.shown, ShownLessons(prompt=prompt, after=self.last, exposures=draws)][-MAX_WAITING_PROMPTS:]
+
+    def add_draws(self, exposures: list[Exposure], tokens: int) -> None:
+        """Notes draws for the turn under way."""
+        if exposures or tokens:
+            self.shown = self.shown or [ShownLessons(prompt="")]
+            self.shown[-1].exposures = _first_of_each([*self.shown[-1].exposures, *exposures])
+            self.shown[-1].tokens += tokens
 
 
 class Sessions:
@@ -62,18 +94,21 @@ class Sessions:
         self._folder = folder
         self._lock = threading.Lock()
 
-    def find(self, id: str, transcript: str, scope: str) -> Session:
+    def find(self, event: Event) -> Session:
         """Loads or creates the session, which keeps its first scope. It takes no lock, so it never waits."""
-        new = Session(id=id, transcript=transcript and str(Path(transcript).expanduser()), scope=scope)
+        transcript = event.transcript_path and str(Path(event.transcript_path).expanduser())
+        new = Session(id=event.session_id, transcript=transcript, scope=event.scope, project=event.project)
         if not self._path(new).exists():
+            new.repository = find_project(new.project).repository
             self._save(new)
         return self._current(new)
 
-    def note(self, session: Session, shown: ShownLessons) -> None:
+    @contextmanager
+    def editing(self, session: Session) -> Iterator[Session]:
+        """Yields the session's latest state, and saves it."""
         with self._lock:
-            session = self._current(session)
-            session.shown = [*session.shown, shown][-MAX_WAITING_PROMPTS:]
-            self._save(session)
+            yield (current := self._current(session))
+            self._save(current)
 
     def behind(self) -> Iterator[Session]:
         """Yields the sessions whose transcripts have grown, and deletes those whose transcripts are long gone."""
@@ -105,10 +140,9 @@ class Sessions:
                 if start and run is runs[-1]:
                     session.start, session.shown = start, list(waiting)
                     session.stored = {id: fingerprint for id, fingerprint in session.stored.items() if id == run.id}
-                serialized = serialize_run(
-                    run.model_copy(update={"origin": "live", "group": session.id}), recorder.backend.redactor
-                )
-                _store(recorder, session, serialized, _pop_shown(waiting, serialized.run))
+                live = in_repository(run, session.repository).model_copy(update={"origin": "live", "group": session.id})
+                serialized = serialize_run(live, recorder.backend.redactor)
+                _store(recorder, session, serialized, _pop_shown(waiting, serialized.run, run is runs[-1]))
                 session.last = run.id
             self._save(session)
 
@@ -125,6 +159,13 @@ class Sessions:
 
 def prompt_key(redacted: str) -> str:
     return digest(" ".join(redacted.split()))
+
+
+def _first_of_each(exposures: Iterable[Exposure]) -> list[Exposure]:
+    first: dict[str, Exposure] = {}
+    for exposure in exposures:
+        first.setdefault(exposure.lesson, exposure)
+    return list(first.values())
 
 
 def _load(path: Path) -> Session | None:
@@ -149,7 +190,7 @@ def _read(session: Session) -> dict[int, bytes]:
 
 def _log_damage(recorder: Recorder, session: Session, offsets: list[int]) -> None:
     for offset in sorted(set(offsets) - set(session.damaged)):
-        cause = LogError(f"The run at byte {offset} of {session.transcript} has a damaged line, and is left out.")
+        cause = LogError(f"The line at byte {offset} of {session.transcript} is damaged, and is left out.")
         recorder.backend.faults.note("read a run", cause)
     session.damaged = offsets
 
@@ -170,9 +211,9 @@ def _start_of(run: Experience, lines: dict[int, bytes]) -> int | None:
     return None
 
 
-def _pop_shown(waiting: list[ShownLessons], run: Experience) -> list[ShownLessons]:
+def _pop_shown(waiting: list[ShownLessons], run: Experience, is_last: bool) -> list[ShownLessons]:
     """Removes and returns the entries for the run's prompts. It has several if one was interrupted unanswered."""
-    taken = []
+    taken = [waiting.pop(0)] if is_last and waiting and not waiting[0].prompt else []
     for at, key in enumerate(map(prompt_key, [run.task, *(turn.text for turn in run.turns if turn.role == "user")])):
         if shown := next((shown for shown in waiting if shown.prompt == key and (at or shown.after != run.id)), None):
             waiting.remove(shown)
@@ -182,7 +223,7 @@ def _pop_shown(waiting: list[ShownLessons], run: Experience) -> list[ShownLesson
 
 def _store(recorder: Recorder, session: Session, serialized: SerializedRun, shown: list[ShownLessons]) -> None:
     id = serialized.run.id
-    exposures = [exposure for one in shown for exposure in one.exposures]
+    exposures = _first_of_each(exposure for one in shown for exposure in one.exposures)
     tokens = sum(one.tokens for one in shown if one.exposures)
     fingerprint, before = digest(f"{serialized.fingerprint} {exposures}"), session.stored.get(id)
     if fingerprint == before:
