@@ -8,9 +8,10 @@ import time
 import mcp
 import pytest
 
-from lessonbook import LearningPoint, Lessonbook, UsageError
+from lessonbook import LearningPoint, Lessonbook, Step, UsageError
 from lessonbook.adapters import mcp as adapter
 from lessonbook.errors import StoreError
+from lessonbook.text.signatures import failure_key
 from tests.servers import TOKEN, serving
 
 LESSON = LearningPoint(lesson="Load the order before a refund.", context="Refund order")
@@ -43,13 +44,13 @@ def refund_steps(order, error="order {} is not loaded"):
     ]
 
 
-def test_the_four_tools_are_described_and_take_no_scope(book):
+def test_the_five_tools_are_described_and_take_no_scope(book):
     async def tools():
         async with mcp.Client(adapter.mcp_server(book)) as client:
             return (await client.list_tools()).tools
 
     listed = asyncio.run(tools())
-    assert [tool.name for tool in listed] == ["recall", "record", "feedback", "reflect"]
+    assert [tool.name for tool in listed] == ["recall", "check", "record", "feedback", "reflect"]
     for tool in listed:
         fields = tool.input_schema["properties"]
         assert tool.description
@@ -91,6 +92,41 @@ def test_a_run_is_in_the_trial_with_what_it_saw_and_only_if_it_recalled(location
         assert book.exposures("unrecalled") == []
         effect = book.effect(lesson.id)
         assert (effect.shown, effect.withheld) == (sum(saw.values()), 30 - sum(saw.values()))
+
+
+def test_check_warns_once_knows_the_earlier_steps_and_is_counted(book):
+    book.add_lesson(LESSON.model_copy(update={"tools": ["refund"], "check": '!called("load_order")'}))
+
+    async def conversation(call):
+        assert "Call recall" in await call("check", tool="refund")
+        recalled = await call("recall", task="Write a poem")
+        assert "Call check before each call of refund." in recalled
+        id, planned = run_id(recalled), {"tool": "refund", "arguments": {"order": 7}}
+        assert LESSON.lesson in await call("check", run_id=id, **planned)
+        assert await call("check", **planned) == "No lesson objects to this call."
+        loaded = refund_steps(8)[1:2]
+        assert "No lesson" in await call("check", run_id=id, tool="refund", arguments={"order": 8}, steps=loaded)
+        assert "Steps: 2," in await call("record", run_id=id, steps=refund_steps(8)[1:])
+        assert [(one.moment, one.shown) for one in book.exposures(id)] == [("check", True)]
+        assert "Call recall" in await call("check", run_id=id, **planned)
+
+    with_client(book, conversation)
+
+
+def test_a_hint_counts_only_if_check_gave_it(book):
+    failed = refund_steps(7)[:1]
+    book.add_lesson(LESSON.model_copy(update={"targets": [failure_key(Step(**failed[0]))]}))
+
+    async def conversation(call):
+        for is_checked in (False, True):
+            recalled = await call("recall", task="Write a poem")
+            assert "check" not in recalled
+            if is_checked:
+                assert LESSON.lesson in await call("check", tool="load_order", steps=failed)
+            await call("record", run_id=(id := run_id(recalled)), steps=refund_steps(7))
+            assert [one.moment for one in book.exposures(id)] == ["hint"] * is_checked
+
+    with_client(book, conversation)
 
 
 def test_old_recalls_are_dropped_and_can_still_be_recorded(book, monkeypatch):

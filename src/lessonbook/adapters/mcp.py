@@ -1,8 +1,8 @@
-"""One scope of a book as four MCP tools."""
+"""One scope of a book as five MCP tools."""
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from inspect import getdoc
@@ -10,10 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from lessonbook import delivery
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import LessonbookError, MissingExtraError, StoreError, UsageError
 from lessonbook.lessons.assignment import Assignment
+from lessonbook.recording.serialize import to_step
 from lessonbook.records import LIVE
 from lessonbook.reflection.details import ReflectionDetails
 from lessonbook.run import Run
@@ -34,7 +36,8 @@ REFLECTION_TIMEOUT_S = 45.0
 
 INSTRUCTIONS = (
     "Lessonbook holds lessons learned from earlier runs. Call recall once before you start a task, and follow the "
-    "lessons that apply. Call record once when the task ends, whether it went well or not."
+    "lessons that apply. If recall names tools that have checks, call check before each call of one. Call record once "
+    "when the task ends, whether it went well or not."
 )
 
 RunId = Annotated[str, Field(max_length=200, description="The run id that recall or record gave you.")]
@@ -55,12 +58,13 @@ class ToolCall(BaseModel):
     error: str | None = Field(default=None, description="If it failed, the error message word for word.")
 
 
-def mcp_server(book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> MCPServer:
-    """Returns an MCP server with the tools recall, record, feedback and reflect.
+def mcp_server(book: Lessonbook, *, scope: str = DEFAULT_SCOPE, repository: str | None = None) -> MCPServer:
+    """Returns an MCP server with the tools recall, check, record, feedback and reflect.
 
     Args:
         book: The book to serve. The caller closes it.
         scope: The only scope that the tools can reach.
+        repository: The repository that the runs are in, such as "acme/shop". Some lessons hold in only one.
 
     Raises:
         UsageError: The scope is invalid.
@@ -72,9 +76,9 @@ def mcp_server(book: Lessonbook, *, scope: str = DEFAULT_SCOPE) -> MCPServer:
     """
     # Warm up now, so that the first recall is fast and a wrong scope or token fails at once.
     book.recall("Load the lessons and the embedder.", scope=scope)
-    tools = _Tools(book, scope)
+    tools = _Tools(book, scope, {"repository": repository} if repository else {})
     server = MCPServer("lessonbook", instructions=INSTRUCTIONS, version=version("lessonbook"), log_level="WARNING")
-    methods: list[Callable[..., str]] = [tools.recall, tools.record, tools.feedback, tools.reflect]
+    methods: list[Callable[..., str]] = [tools.recall, tools.check, tools.record, tools.feedback, tools.reflect]
     for method in methods:
         hints = ToolAnnotations(read_only_hint=method == tools.recall, destructive_hint=False, open_world_hint=False)
         server.add_tool(method, description=getdoc(method), annotations=hints, structured_output=False)
@@ -99,7 +103,8 @@ def _as_tool_errors() -> Iterator[None]:
 class _Tools:
     """The docstrings of the public methods are the descriptions that a model reads."""
 
-    def __init__(self, book: Lessonbook, scope: str) -> None:
+    def __init__(self, book: Lessonbook, scope: str, context: dict[str, str]) -> None:
+        self._context = context
         self._book = book
         self._recorder = book.recorder
         self._scope = scope
@@ -116,13 +121,41 @@ class _Tools:
         """
         with _as_tool_errors(), self._lock:
             # A repeated recall reuses its run. A new draw could count a lesson as withheld that the model has seen.
-            run = self._recalled(task) or self._book.run(_checked_task(task), scope=self._scope)
+            run = self._recalled(task) or self._book.run(_checked_task(task), scope=self._scope, context=self._context)
             with self._raising_faults("recall lessons"):
                 lessons = run.prompt.strip() or "No lessons for this task."
+            checked = self._checked_tools()
             self._open[run.id] = run
             if len(self._open) > MAX_OPEN_RUNS:
                 del self._open[next(iter(self._open))]
-        return f"Run id: {run.id}\n{lessons}\nWhen the task ends, call record with this run id."
+        before = f"Call check before each call of {checked}.\n" if checked else ""
+        return f"Run id: {run.id}\n{lessons}\n{before}When the task ends, call record with this run id."
+
+    def check(
+        self,
+        tool: Annotated[str, Field(min_length=1, description="The name of the tool that you are about to call.")],
+        arguments: Annotated[Any, Field(description="The arguments, exactly as you would send them.")] = None,
+        run_id: RunId = "",
+        steps: Annotated[
+            Sequence[ToolCall],
+            Field(max_length=MAX_STEPS, description="Your calls since the last check, or else since recall, in order."),
+        ] = (),
+    ) -> str:
+        """Check a tool call against the lessons before you make it. Also call it after a call has failed.
+
+        Returns the lessons that the call goes against, and those for any failure among the steps. A check may depend
+        on earlier calls and their results, so give the steps. A given call is warned of only once.
+        """
+        with _as_tool_errors(), self._lock, self._raising_faults("check a call"):
+            run = self._open.get(run_id) if run_id else next(reversed(self._open.values()), None)
+            if run is None:
+                raise UsageError("No such run is under way. Call recall with the task, and use its run id.")
+            if len(run.steps) + len(steps) > MAX_STEPS:
+                raise UsageError(f"A run has at most {MAX_STEPS:,} steps. Give only those since the last check.")
+            hints = [run.step(call.tool, call.arguments, call.result, call.error).strip() for call in steps]
+            warning = run.check(tool, arguments)
+        said = [f"For a step that failed:\n{hint}" for hint in dict.fromkeys(hints) if hint]
+        return "\n".join([*said, warning or "No lesson objects to this call."])
 
     def record(
         self,
@@ -140,7 +173,7 @@ class _Tools:
         """Record what happened in a task. Call it once when the task ends, also if it failed or you gave up.
 
         Report facts, not advice: lessons come from patterns across many runs, and you cannot write one. Failed calls
-        and the calls that then worked matter most. Leave out your calls of recall, record, feedback and reflect.
+        and the calls that then worked matter most. Leave out your calls of recall, check, record, feedback and reflect.
         """
         with _as_tool_errors(), self._lock, self._raising_faults("record a run"):
             run = self._open.get(run_id) if run_id else self._recalled(task)
@@ -149,15 +182,22 @@ class _Tools:
             if run is None and run_id and not task.strip():
                 raise UsageError("This run id is unknown or has expired. Call record again, and give the task too.")
             # A run that was not recalled saw no lessons, so it must not draw any now.
-            run = run or Run(self._recorder, _checked_task(task), scope=self._scope, id=run_id, assignment=Assignment())
+            run = run or Run(
+                self._recorder,
+                _checked_task(task),
+                scope=self._scope,
+                id=run_id,
+                context=self._context,
+                assignment=Assignment(),
+            )
             self._open.pop(run.id, None)
-            for call in steps:
-                run.step(call.tool, call.arguments, call.result, call.error)
+            # The task is over, so these steps must draw no hints. They replace those that `check` was given.
+            run.steps = [to_step(call.tool, call.arguments, call.result, call.error) for call in steps] or run.steps
             run.finish(output, success=success)
             run.end()
         failed = sum(step.error is not None for step in run.steps)
         outcome = {True: "success", False: "failure", None: "not known yet"}[success]
-        return f"Recorded run {run.id}. Steps: {len(steps)}, failed: {failed}. Outcome: {outcome}."
+        return f"Recorded run {run.id}. Steps: {len(run.steps)}, failed: {failed}. Outcome: {outcome}."
 
     def feedback(
         self,
@@ -195,6 +235,14 @@ class _Tools:
         )
         is_interrupted = ReflectionDetails.from_dict(result.metadata).interrupted
         return text + (" Time ran out; call reflect again to go on." if is_interrupted else "")
+
+    def _checked_tools(self) -> str:
+        """Names them whatever the run's draws are, so that both arms of a trial make the same calls of `check`."""
+        checks = delivery.assign(
+            self._book.backend, self._scope, "", unit="", always=True, context=self._context
+        ).checks
+        names = sorted({tool for one in checks for tool in one.tools})
+        return ", ".join(names) if all(one.tools for one in checks) else "any tool"
 
     def _recalled(self, task: str) -> Run | None:
         return next((run for run in self._open.values() if run.task == task.strip()), None)
