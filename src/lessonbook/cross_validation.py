@@ -13,6 +13,7 @@ from lessonbook.checks import PlannedCall, compile_check, replay
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import UsageError
 from lessonbook.records import LIVE, Experience, LearningPoint, Record, as_text, digest
+from lessonbook.records.lessons import repository_in
 from lessonbook.text.signatures import failure_key, is_target
 
 FOLDS = 4
@@ -37,6 +38,12 @@ class HeldOut(Record):
     """The runs that hit a failure for which there was a lesson."""
     reached: int = 0
     """Those of them whose prompt had a lesson for each such failure."""
+    hinted: int = 0
+    """The runs that hit a failure whose lessons are only given after it. `needed` leaves those failures out."""
+    spared: int = 0
+    """For one lesson, the runs that did not hit its failure."""
+    shown_in_vain: int = 0
+    """Those of them whose prompt had it."""
 
 
 class ReplayedLesson(Record):
@@ -106,7 +113,10 @@ def _learn(book: Lessonbook, runs: Sequence[Experience]) -> list[LearningPoint]:
 
 def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallies: dict[str, Counter[str]]) -> None:
     """Adds to the tally of each lesson, by its id, and to that of all lessons together, under ""."""
-    assignment = delivery.assign(book.backend, DEFAULT_SCOPE, run.request, unit=run.id, always=True)
+    assignment = delivery.assign(
+        book.backend, DEFAULT_SCOPE, run.request, unit=run.id, always=True, context=run.context
+    )
+    here = [point for point in live if point.holds_in(repository_in(run.context))]
     tallies[""]["tokens"] += assignment.prompt_tokens
     hit: set[str] = set()
     failed: set[tuple[str, str]] = set()
@@ -115,7 +125,7 @@ def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallie
         if key is None and step.error is not None:
             continue  # A command that only found nothing has neither failed nor worked.
         planned = PlannedCall(step.tool, step.arguments, state)
-        own = [point for point in live if step.tool in point.tools]
+        own = [point for point in here if step.tool in point.tools]
         fired = [point for point in own if point.check and planned.fires(compile_check(point.check))]
         if key and call in failed:
             for id in [point.id for point in fired] + [""] * bool(fired):
@@ -127,13 +137,33 @@ def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallie
         for point in own:
             if key is None or is_target(key, point.targets):
                 tallies[point.id].update(_call_counts(key, [point] * (point in fired)))
-    shown = {point.id: point for point in assignment.lessons}
+    _count_reach(live, here, assignment.lessons, hit, tallies)
+
+
+def _count_reach(
+    live: list[LearningPoint],
+    here: list[LearningPoint],
+    shown: list[LearningPoint],
+    hit: set[str],
+    tallies: dict[str, Counter[str]],
+) -> None:
+    """A run needs its failure's lessons that hold in its repository. If none does, the others have missed it."""
+
+    def aimed_at(key: str, points: list[LearningPoint]) -> list[LearningPoint]:
+        return [point for point in points if is_target(key, point.targets)]
+
+    wanted = {key: aimed_at(key, here) or [one for one in aimed_at(key, live) if not one.hint_only] for key in hit}
+    needed, given = ({point.id for some in lists for point in some} for lists in (wanted.values(), [shown]))
     for point in live:
-        if any(is_target(key, point.targets) for key in hit):
-            tallies[point.id].update(needed=1, reached=point.id in shown)
-    if needed := [key for key in hit if any(is_target(key, point.targets) for point in live)]:
-        given = [target for point in shown.values() for target in point.targets]
-        tallies[""].update(needed=1, reached=all(is_target(key, given) for key in needed))
+        if point.id not in needed:
+            tallies[point.id].update(spared=1, shown_in_vain=point.id in given)
+        elif point.hint_only:
+            tallies[point.id].update(hinted=1)
+        else:
+            tallies[point.id].update(needed=1, reached=point.id in given)
+    if in_advance := [key for key, points in wanted.items() if not all(point.hint_only for point in points)]:
+        tallies[""].update(needed=1, reached=all(aimed_at(key, shown) for key in in_advance))
+    tallies[""].update(hinted=any(points and key not in in_advance for key, points in wanted.items()))
 
 
 def _call_counts(key: str | None, fired: list[LearningPoint]) -> dict[str, int]:

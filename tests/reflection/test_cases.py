@@ -1,6 +1,7 @@
 """Small made-up logs, each of which stands for a kind of false, empty or missed lesson."""
 
 import html
+import re
 from pathlib import Path
 
 import pytest
@@ -90,3 +91,29 @@ def test_errors_that_differ_by_a_name_are_one_failure_without_it(book, learn_fro
     page = html.unescape(html_report(book.backend, "default"))
     assert not any(word in page for one in book.experiences() for word in one.steps[0].error.split(": ")[1].split())
     assert [row["runs"] for row in result.evaluation.details["failures"]] == [8]
+
+
+@pytest.mark.parametrize(
+    ("name", "lesson"),
+    [
+        ("other-program", r"`npm install` fails with \".*Unsupported URL Type.*\"\. Use `pnpm install` instead\."),
+        ("unrelated-later-call", r"`pytest` is not installed\. Use `bin/test` instead\."),
+        ("error-behind-pipe", r"`pytest` fails, as the program is not found\. Use `uv run pytest` instead\."),
+    ],
+)
+def test_the_command_that_does_the_job_is_a_standing_lesson(book, learn_from, name, lesson):
+    learn_from(name)
+    [point] = book.lessons()
+    assert re.fullmatch(lesson, point.lesson)
+    assert point.lesson in prompt_for(book, "run the tests")
+
+
+def test_one_error_is_one_failure_whichever_command_raised_it(book, learn_from):
+    [row] = learn_from("one-error-many-commands").evaluation.details["failures"]
+    assert (row["error"], row["runs"]) == ("ModuleNotFoundError: No module named 'shop'", 5)
+    assert book.lessons() == []
+
+
+def test_a_program_that_works_in_most_runs_is_not_given_up(book, learn_from):
+    learn_from("works-elsewhere")
+    assert book.lessons() == []

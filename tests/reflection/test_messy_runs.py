@@ -15,10 +15,6 @@ def taught(book, steps_for, **fields):
     return [point.lesson for point in live(book)]
 
 
-def shell(command, error=None):
-    return failed("bash", error, command=command) if error else ok("bash", command=command)
-
-
 @pytest.mark.parametrize("between", ["think", "sleep", "get_time"])
 def test_a_passing_fault_is_not_credited_to_the_call_in_between(book, between):
     chance = random.Random(0)
@@ -51,25 +47,6 @@ def test_of_two_calls_the_one_that_has_to_do_with_the_failure_is_taught(book):
 
     [lesson] = taught(book, steps)
     assert lesson.startswith("Call pack")
-
-
-@pytest.mark.parametrize(
-    ("old", "error", "new", "advice"),
-    [
-        ("pytest {}", "pytest: command not found", "source env/bin/activate && pytest {}", "put source env/bin/"),
-        ("python {}.py", "python: command not found", "python3 {}.py", "use python3"),
-        ("npm install {}", "cannot resolve", "npm install {} --legacy-peer-deps", "put --legacy-peer-deps at the end"),
-    ],
-)
-def test_a_reworded_command_is_a_retry(book, old, error, new, advice):
-    [lesson] = taught(book, lambda part: (shell(old.format(part), error), shell(new.format(part))))
-    assert advice in lesson
-
-
-def test_a_failing_test_needs_no_remedy(book):
-    assert (
-        taught(book, lambda part: (shell("pytest", "1 failed, 3 passed"), shell(f"cat {part}"), shell("pytest"))) == []
-    )
 
 
 def test_the_working_calls_of_other_runs_show_the_form(book):

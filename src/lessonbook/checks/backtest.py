@@ -8,6 +8,7 @@ from lessonbook.checks.evaluator import PlannedCall
 from lessonbook.checks.expression import compile_check
 from lessonbook.checks.state import replay
 from lessonbook.records import Backtest, Experience, LearningPoint, as_text
+from lessonbook.records.lessons import repository_in
 from lessonbook.text.signatures import failure_key, is_target
 
 MAX_CITED = 5
@@ -26,6 +27,8 @@ class ReplayedCall(NamedTuple):
 def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCall]:
     """The run's calls of the lesson's tools. A failed call that the agent repeated unchanged comes once."""
     if point.tools and not any(step.tool in point.tools for step in run.steps):
+        return
+    if not point.holds_in(repository_in(run.context)):
         return
     check = compile_check(point.check) if point.check else None
     warned: set[tuple[str, str]] = set()
@@ -76,7 +79,9 @@ def backtest(
             cited[f"{name}_in"] = (cited[f"{name}_in"] + [run.id] * bool(found[name]))[-MAX_CITED:]
         if found["failed_calls" if point.targets or (point.tools and not point.check) else "caught"]:
             tasks.append(run.request)
-    reached = {"needed": len(tasks), "reached": reach(list(tasks))} if reach and tasks else {}
+    reached = {"hinted": len(tasks)} if point.hint_only else {}
+    if reach and tasks and not point.hint_only:
+        reached = {"needed": len(tasks), "reached": reach(list(tasks))}
     return Backtest.from_dict({**counts, **cited, **reached, "has_check": bool(point.check), "first_error": error})
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from lessonbook.privacy.sources import RunSources, short_values
 from lessonbook.privacy.tokens import Token, terms, tokens
 from lessonbook.records import MIN_GROUPS
+from lessonbook.records.lessons import is_in_project
 from lessonbook.text.words import STOP_WORDS, is_chinese
 
 MAX_GROUPS_OF_ONE_PERSON = 30
@@ -32,7 +33,8 @@ _NOUN_PHRASE = re.compile(r"\b(?:the|an?|my|our|your|its|these|those|to|as|in|at
 class People:
     """Two runs are one person's if they share a `user`. Without one, if they share a group or an account.
 
-    If they name no account either, a rare value that both have is enough.
+    If they name no account either, a rare value that both have is enough. A developer's runs count by group: what
+    their tasks have alike is the project's, unless the developer gave it.
     """
 
     def __init__(self, sample: list[RunSources]) -> None:
@@ -49,7 +51,17 @@ class People:
                     break
         return len(different)
 
+    def is_developers(self, one: RunSources) -> bool:
+        """Whether the run is work on a project: it names one, or it uses a shell where the runs name no second user."""
+        return is_in_project(one.run.context) or (self._has_one_user and bool(one.scripts))
+
+    @cached_property
+    def _has_one_user(self) -> bool:
+        return len({one.run.user for one in self._sample}) == 1
+
     def _may_be_one(self, one: RunSources, other: RunSources) -> bool:
+        if self.is_developers(one) and self.is_developers(other):
+            return one.run.group_key == other.run.group_key and one.run.user == other.run.user
         if one.run.user and other.run.user:
             return one.run.user == other.run.user
         if one.run.group_key == other.run.group_key:

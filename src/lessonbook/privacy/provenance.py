@@ -13,13 +13,15 @@ from typing import Literal
 from lessonbook.privacy.people import IDENTIFYING, People
 from lessonbook.privacy.sources import RunSources, with_parts
 from lessonbook.privacy.states import STATE, is_one_of_few
-from lessonbook.privacy.tokens import Token, is_personal_address, masked, terms, tokens
+from lessonbook.privacy.tokens import HOME_FOLDER, Token, is_personal_address, masked, terms, tokens
 from lessonbook.records import MIN_GROUPS, Experience
 from lessonbook.text.words import STOP_WORDS
 
 Source = Literal["named", "errors", "chosen", "values", "prefixes", "everything"]
 """A part of `RunSources`."""
 
+MAX_COMMAND_CHARS = 80
+_UNQUOTABLE = re.compile(r"[`\n]|\[redacted:|\w@[\w-]+\.[a-z]|://(?!localhost\b|127\.0\.0\.1\b)")
 _NOT_A_PLAIN_WORD = re.compile(r"[\d@/\\_.]")
 
 
@@ -58,6 +60,15 @@ class Provenance:
             return self.is_named(token)
         is_the_tools = (self._is_alike(term, source) for term in token.terms for source in ("errors", "chosen"))
         return self.is_named(token) or any(is_the_tools)
+
+    def is_common_command(self, text: str, runs: Iterable[Experience]) -> bool:
+        """Whether a part of a shell command, which these runs have alike, is nobody's own."""
+        if len(text) > MAX_COMMAND_CHARS or _UNQUOTABLE.search(text) or HOME_FOLDER.search(text):
+            return False
+        sources, words = list(map(self.sources, runs)), terms(text) - self._fixed
+        return all(
+            self._people.count(one for one in sources if not one.is_own(term)) >= MIN_GROUPS for term in words or [""]
+        )
 
     def is_common_prefix(self, letters: str) -> bool:
         return self._is_alike(letters.casefold(), "prefixes")
@@ -119,9 +130,19 @@ class Provenance:
 
     def _is_alike(self, term: str, source: Source) -> bool:
         if (term, source) not in self._alike:
-            having = (one for one in self._sample if term in getattr(one, source))
+            having = (one for one in self._sample if term in getattr(one, source) and self._counts(one, term, source))
             self._alike[term, source] = self._people.count(having) >= MIN_GROUPS
         return self._alike[term, source]
+
+    def _counts(self, one: RunSources, term: str, source: Source) -> bool:
+        """A developer's runs count as several people's, but not for a word that the developer brought to them."""
+        if not self._people.is_developers(one):
+            return True
+        if source == "everything":
+            return term not in one.personal and not (IDENTIFYING.search(term) and one.is_own(term))
+        if source == "errors" and not (term in one.personal or IDENTIFYING.search(term) or term in one.capitalised):
+            return term not in one.sent_in_vain or not one.is_own(term)  # An error has plain words of its own.
+        return not one.is_own(term) or (source == "named" and term in one.declared)
 
     @cached_property
     def _states(self) -> frozenset[str]:

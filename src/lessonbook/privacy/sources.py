@@ -6,9 +6,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from lessonbook.privacy.tokens import terms
+from lessonbook.privacy.tokens import HOME_FOLDER, terms
 from lessonbook.records import Experience, as_text
-from lessonbook.text.signatures import headline
+from lessonbook.text.commands import commands, script_of
+from lessonbook.text.signatures import error_line, error_of, headline
 from lessonbook.text.values import MAX_DEPTH, decoded, decoded_result, scalar_text
 from lessonbook.text.words import all_words, is_chinese
 
@@ -21,6 +22,7 @@ MAX_VALUE_CHARS = 100
 _MAX_INSTRUCTION_CHARS = 50_000
 _INSIDE_SENTENCE = re.compile(r"(?<=[\w,:] )[^\W\da-z]\w+|\b[A-Z]\w+(?=\s[A-Z])")
 _IDENTIFIER = re.compile(r"|[a-z_][\w.-]*|\w+[_A-Z]\w*[a-z]\w*", re.A)
+_HOME_OWNER = re.compile(rf"{HOME_FOLDER.pattern}([\w.-]+)")
 _ACCOUNT = re.compile(r"(?:user|customer|member|patient)_?id", re.I)
 
 Field = tuple[str, Any]
@@ -43,6 +45,30 @@ class RunSources:
         return "\n".join(
             _ends(part) for part in [*parts[:MAX_STEPS], *(scalar_text(value) for _, value in self.context)]
         )
+
+    @cached_property
+    def scripts(self) -> list[str]:
+        """What it gave a shell to run."""
+        return [script for step in self.run.steps if (script := script_of(step.tool, step.arguments))]
+
+    @cached_property
+    def personal(self) -> frozenset[str]:
+        """The terms of its user's name, as `user` and home folders give it."""
+        text = "\n".join([str(self.run.context.get("cwd")), self.error_text])
+        names = " ".join([self.run.user or "", *_HOME_OWNER.findall(text)])
+        return terms(names) | terms(re.sub(r"[\W_]", " ", names))
+
+    def is_own(self, term: str) -> bool:
+        """Whether its user gave the term, or is called so. A command's programs, flags and variables are nobody's."""
+        return term in self.personal or (term in self.given and term not in self._command_names)
+
+    @cached_property
+    def _command_names(self) -> frozenset[str]:
+        found = [one for script in self.scripts for one in commands(script)]
+        named = (
+            word.partition("=")[0] for one in found for word in (one.program, one.family, *one.flags, *one.settings)
+        )
+        return terms("\n".join(sorted(set(named))))
 
     @cached_property
     def context(self) -> list[Field]:
@@ -98,13 +124,20 @@ class RunSources:
 
     @cached_property
     def error_text(self) -> str:
-        errors = {error for error in (self.run.error, *(step.error for step in self._steps)) if error}
-        return "\n".join(f"{headline(error)}\n{_ends(error)}" for error in errors)
+        errors = {f"{error_line(step)}\n{_ends(error)}" for step in self._steps if (error := error_of(step))}
+        crash = self.run.error
+        return "\n".join([*errors, f"{headline(crash)}\n{_ends(crash)}"] if crash else errors)
 
     @cached_property
     def errors(self) -> frozenset[str]:
         """A signature may keep a part of a token, as it does of "order-7", so the parts count too."""
         return terms(self.error_text) | terms(re.sub(r"\W", " ", self.error_text))
+
+    @cached_property
+    def sent_in_vain(self) -> frozenset[str]:
+        """The terms of its failed calls, which their errors may repeat."""
+        text = "\n".join(_ends(as_text(step.arguments)) for step in self._steps if error_of(step) is not None)
+        return terms(text) | terms(re.sub(r"\W", " ", text))
 
     @cached_property
     def chosen(self) -> frozenset[str]:

@@ -5,6 +5,7 @@ its cut-off: many varied examples make a broad lesson with a low cut-off, and si
 """
 
 import math
+import re
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from lessonbook.text.signatures import ANYTHING, current_key, is_target
 
 MEANING_SHARE = 0.75
 _MAX_EXAMPLES = 64
+_NAME = re.compile(r"[\w-]+")
 _TASK_LENGTH = 3000
 _SURE_WORDS, _SURE_BARE_WORDS = 0.7, 0.52
 """This much word overlap with examples, or with a context that has none, is a match whatever the embedder says."""
@@ -236,8 +238,9 @@ class LessonIndex:
             excess[own] = np.maximum(excess[own], 0.5)
         if equal := self._by_context.get(_normalized(task[: 10 * _TASK_LENGTH])):
             excess[equal] = (1 - _MIN_MATCH) / (_MAX_MATCH - _MIN_MATCH)
+        repository = repository or self._named_in(task)
         for id, point in self._limited.items():
-            if point.hint_only or (repository is not None and not point.holds_in(repository)):
+            if point.hint_only or not point.holds_in(repository):
                 excess[self._rows[id]] = 0
         rows = (excess > 0).nonzero()[0]
         if tools is not None and len(self._tool_sets) > 1:
@@ -267,6 +270,14 @@ class LessonIndex:
         points = [point for point in points if point.holds_in(repository)]
         points.sort(key=lambda point: (point.status != "pinned", -point.groups))
         return [point.model_copy(update={"relevance": 0.0, "worked": None}) for point in points]
+
+    def _named_in(self, task: str) -> str | None:
+        """The repository of a limited lesson that the task names first, as it may name acme/shop by "shop"."""
+        known = {
+            name.rpartition("/")[2].casefold(): name for one in self._limited.values() for name in one.repositories
+        }
+        said = _NAME.findall(task[:_TASK_LENGTH].casefold()) if known else ()
+        return next((known[word] for word in said if word in known), None)
 
     def _excess(self, task: str, vector: Vectors | None) -> Scores:
         """Returns how far each row scores above its cut-off, scaled so that the maximum is 1."""

@@ -75,7 +75,8 @@ class Retriever:
         tasks = [boilerplate.without(known, task) for task in tasks]
         examples = [boilerplate.without(known, example) for example in point.examples]
         index, vectors = LessonIndex(), {}
-        index.put(point.model_copy(update={"status": "trial", "examples": examples, "timestamp": now()}))
+        anywhere = point.model_copy(update={"repositories": []})  # The tasks are those of its own repositories.
+        index.put(anywhere.model_copy(update={"status": "trial", "examples": examples, "timestamp": now()}))
         if self._embedder and self._lesson_embedder and self._embedder.fingerprint(wait=True):
             for lesson in list(index.unembedded.values()):
                 if vectors := self._lesson_embedder.of_texts([*lesson.gists, *map(gist, tasks)]):

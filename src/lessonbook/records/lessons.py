@@ -41,6 +41,7 @@ class Backtest(Record):
             and should not have been made.
         needed: The runs that hit its failure. Only the latest 500 are counted.
         reached: Those of them whose task it fits, so that it would have been in their prompt.
+        hinted: For a lesson that is given only after its failure, the runs that hit that, in place of those two.
         errors: The calls on which the check hit an error, and so did not fire.
         first_error: What the first of those errors was.
         caught_in: Ids of some runs with a caught call. The backtest that is stored with a lesson has none.
@@ -57,6 +58,7 @@ class Backtest(Record):
     warned_runs_failed: int = 0
     needed: int = 0
     reached: int = 0
+    hinted: int = 0
     errors: int = 0
     first_error: str = ""
     caught_in: list[str] = Field(default_factory=list)
@@ -71,6 +73,8 @@ class Backtest(Record):
             said.append(f"{self.warned_runs_failed:,} of the {decided:,} warned runs failed")
         if self.needed:
             said.append(f"in the prompt of {self.reached:,} of {self.needed:,} runs that needed it")
+        if self.hinted:
+            said.append(f"given after its failure in {self.hinted:,}")
         if self.errors and not (self.caught or self.bothered):
             said.append(f"the check hit an error on {self.errors:,} calls: {self.first_error}")
         runs = "1 run" if self.runs == 1 else f"{self.runs:,} runs"
@@ -99,7 +103,7 @@ class LearningPoint(Record):
         check: A CEL expression that is true when a call of one of `tools` is about to go wrong, or "". See `Run.check`.
         standing: Whether every run of the scope is given it, and not only those whose task fits.
         repositories: The repositories in which it holds, or none if it holds anywhere. A run names its own in
-            `context["repository"]`. One that names none is given the lesson only if its task fits.
+            `context["repository"]`. One that names none is given the lesson only if its task names one of them.
         hint_only: Whether it is given only after a call has hit one of its `targets`, and never for a task.
         backtest: For a learned lesson, what it would have done on the runs that it was learned from.
         targets: The signatures of the tool errors that it is meant to prevent.
@@ -160,6 +164,11 @@ class LearningPoint(Record):
 def repository_in(context: Mapping[str, Any]) -> str | None:
     """The repository that a run's context names."""
     return name if isinstance(name := context.get("repository"), str) and name else None
+
+
+def is_in_project(context: Mapping[str, Any]) -> bool:
+    """Whether a run's context names a repository or a working directory."""
+    return any(isinstance(context.get(name), str) for name in ("repository", "cwd"))
 
 
 class Change(Record):

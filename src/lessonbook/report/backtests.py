@@ -42,7 +42,9 @@ def lesson_backtest_view(point: LearningPoint, found: Backtest) -> Iterator[Rend
             _row("Working calls warned of", found.bothered, found.working_calls, _see(found.bothered_in)),
             _row("Warned runs that failed", found.warned_runs_failed, decided),
         ]
-    if found.needed or not rows:
+    if point.hint_only:
+        rows.append(_row("Runs given it after its failure", found.hinted, found.runs))
+    elif found.needed or not rows:
         rows.append(_row("Runs given it that needed it", found.reached, found.needed))
     errors = [f"The check hit an error on {counted(found.errors, 'call')}, and did not fire: {found.first_error}."]
     unused = ["No run calls any of its tools."] * (not found.failed_calls and not found.working_calls)
@@ -63,15 +65,23 @@ def _check(point: LearningPoint) -> Text:
 
 def _lesson(replayed: ReplayedLesson, folds: int) -> Text:
     point, found = replayed.point, replayed.held_out
-    said = [f"in the prompt of {found.reached:,} of {found.needed:,} runs that needed it"]
+    said = [
+        f"given after its failure in {counted(found.hinted, 'run')}"
+        if point.hint_only
+        else f"in the prompt of {found.reached:,} of {found.needed:,} runs that needed it, "
+        f"and of {found.shown_in_vain:,} of the {found.spared:,} others"
+    ]
     if found.caught or found.bothered:
         warned = f"{found.caught:,} of {found.failed_calls:,} failed and {found.bothered:,} of {found.working_calls:,}"
         said.insert(0, f"warns of {warned} working calls")
     elif found.repeats_caught:
         said.insert(0, f"warns of {counted(found.repeats_caught, 'repeat')} of a failed call, and of no working call")
+    is_tested = found.needed or found.hinted
     held_out = (
-        f"Left out: {'; '.join(said)}." if found.needed else "It needs all of its tasks, so none was left to test it."
+        f"Left out: {'; '.join(said)}." if is_tested else "It needs all of its tasks, so none was left to test it."
     )
     delivery = "shown to every run" if point.standing else "shown when a task fits"
+    delivery = "shown after its failure" if point.hint_only else delivery
+    delivery += f" in {', '.join(map(one_line, point.repositories))}" * bool(point.repositories)
     basis = f"From {counted(point.groups, 'task')}; learned in {replayed.folds} of {folds} parts; {delivery}."
     return lines(text(one_line(point.lesson), "bold"), _check(point), held_out, text(basis, "dim"))

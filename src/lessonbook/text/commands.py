@@ -20,6 +20,8 @@ _SETTING = re.compile(r"[A-Za-z_]\w*=")
 _WORD = re.compile(r"[a-z][a-z:_-]{1,24}")
 _PROGRAM = re.compile(r"[\w.~/+-]{1,120}")
 _INTERPRETER = re.compile(r"python[\d.]*|py|pypy3?")
+_RUNS_SCRIPTS = re.compile(rf"{_INTERPRETER.pattern}|{_SHELL.pattern}|node|ruby|php|tsx|ts-node")
+_VERSION = re.compile(r"(?:(?<=^python)|(?<=^pip))[\d.]+")
 _WRAPPERS = frozenset({"timeout", "time", "env", "nice", "nohup", "stdbuf", "exec"})
 """They run another command as it is. `sudo` is none: it changes what the command may do."""
 _RUNNERS = frozenset(
@@ -75,7 +77,21 @@ class Command(NamedTuple):
     def only_looks(self) -> bool:
         if self.name == "sed":
             return not any(flag.startswith(("-i", "--in-place")) for flag in self.arguments)
-        return bool(_LOOKS.fullmatch(self.name)) or self.arguments in (("--version",), ("--help",))
+        return bool(_LOOKS.fullmatch(self.name)) or self.only_asks
+
+    @property
+    def only_asks(self) -> bool:
+        """Whether it asks the program about itself."""
+        return self.arguments in (("--version",), ("--help",), ("-h",), ("-V",))
+
+    @property
+    def is_interpreter(self) -> bool:
+        return bool(_RUNS_SCRIPTS.fullmatch(self.name))
+
+    @property
+    def family(self) -> str:
+        """The name without a version: `python` for `python3.12`."""
+        return _VERSION.sub("", self.name, count=1)
 
 
 @lru_cache(maxsize=1024)
@@ -124,8 +140,11 @@ def commands(script: str) -> tuple[Command, ...]:
 
 
 def main_command(script: str) -> Command | None:
+    return main_of(commands(script))
+
+
+def main_of(found: tuple[Command, ...]) -> Command | None:
     """The one that the call was made for: the last that is no utility, or else the first that is no `cd`."""
-    found = commands(script)
     ranked = (
         *(one for one in found[::-1] if not one.is_utility and one.name != "export"),
         *(one for one in found if one.name != "cd"),
@@ -176,6 +195,8 @@ def _commands(words: list[str], is_piped: bool) -> Iterator[Command]:
 def _name(words: list[str]) -> tuple[str, int]:
     """The name of what the words run, and how many of them it takes to say so."""
     name, length = words[0].rpartition("/")[2] or words[0], 1
+    if not words[0].startswith("/") and _LOOKS.fullmatch(name):
+        name = words[0]  # A project's bin/test is not the shell's.
     while len(words) > length and _WORD.fullmatch(words[length]):
         if not (_HAS_SUBCOMMANDS.fullmatch(name) or name in _HAS_SCRIPTS):
             break

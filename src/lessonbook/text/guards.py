@@ -7,7 +7,8 @@ import re
 
 _ASIDES = re.compile(
     r', or it (?:fails|may fail) with ".*'
-    r"|\b(?:do not|don't|never|avoid|leave out|instead of)\b[^.;:]*|(?:不要|禁止|避免)[^。；，]*",
+    r"|\b(?:do not|don't|never|avoid|leave out|instead of)\b[^.;:]*|(?:不要|禁止|避免|没有安装)[^。；，]*"
+    r"|`[^`]*` is not installed",
     re.I,
 )
 """What a lesson warns of, as opposed to what it advises."""
@@ -31,6 +32,13 @@ _REFUSES = re.compile(
     r"|verify failed|verification failed|self.signed|untrusted|approval|read.only)\b|拒绝|权限|被拦截|审批|风控",
     re.I,
 )
+_REFUSES_COMMAND = re.compile(
+    r"\b(?:hooks?|husky|pre-(?:commit|push)|certificate|ssl|tls|rejected|externally.managed|dubious|unsafe|gpg)\b", re.I
+)
+_DISCARDS = re.compile(
+    r"(?:^| )(?:rm|rmdir|p?kill|killall|fuser|dd|truncate|dropdb|curl|wget|git (?:checkout|restore|clean|stash|push))\b"
+    r"|\b(?:reset|prune|purge|drop|flush\w*|delete|destroy|down|uninstall|overwrite|hard)\b|^-f$"
+)
 
 
 def lifts_guard(advice: str) -> bool:
@@ -46,3 +54,13 @@ def is_refusal_by_guard(error: str) -> bool:
 
 def signs_in(named: str) -> bool:
     return bool(re.search(r"(?i)(?:log|sign)[\W_]?[io]n|authenticat|登录", named))
+
+
+def is_refusal_of_command(error: str) -> bool:
+    """In a shell, hooks, certificates and a remote's checks are guards too."""
+    return is_refusal_by_guard(error) or bool(_REFUSES_COMMAND.search(error))
+
+
+def discards_work(command: str) -> bool:
+    """Whether a shell command can lose changes, data or somebody's process, or runs what it downloads."""
+    return bool(_DISCARDS.search(command))

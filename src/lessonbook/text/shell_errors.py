@@ -15,9 +15,9 @@ _HIDDEN_CHARS = 1500
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _MISSING = re.compile(
     r"""command\ not\ found:\ ([\w.+-]+)$
-    | (?:^|:\ )([\w.+-]+):\ command\ not\ found
+    | (?:^|:\ )([\w.+-]+):\ command\ not\ found(?!:)
     | sh:\ (?:\d+:\ )?([\w.+-]+):\ not\ found$
-    | python[\d.]*(?:\.exe)?:\ No\ module\ named\ '?([\w.]+\w)
+    | python[\d.]*(?:\.exe)?:\ No\ module\ named\ '?([\w.]+\w)'?$
     | (?:^env:|failed\ to\ run\ command)\ ['‘]?([\w.+-]+)['’]?:\ No\ such\ file
     | '([\w.+-]+)'\ is\ not\ recognized\ as""",
     re.M | re.X,
@@ -60,6 +60,11 @@ def telling_line(error: str) -> str | None:
     if _TESTS.search(text):
         return FAILED_TEST
     return _FOLDER.sub("", found[0]) if (found := _COMPLAINT.search(text)) else None
+
+
+def is_exception(line: str) -> bool:
+    """Whether the telling line is a program's crash, and no message that was written for its user."""
+    return bool(re.match(r"[A-Z][a-z]+(?:[A-Z]\w*)+(?::|$)|\w*(?:Error|Exception)(?::|$)", line))
 
 
 def hidden_error(script: str, result: object) -> str | None:

@@ -95,6 +95,12 @@ def error_of(step: Step) -> str | None:
     return step.error
 
 
+def error_line(step: Step) -> str:
+    """The line of the step's error that says what went wrong."""
+    error = error_of(step) or ""
+    return headline((is_shell(step) and telling_line(error)) or error)
+
+
 def headline(error: str) -> str:
     """The one line of an error that says what went wrong."""
     if invalid := _INVALID_FIELD.search(error[:2000]):
@@ -164,7 +170,7 @@ def _shell_signature(script: str, error: str) -> str:
 
 def variable_parts(step: Step) -> set[str]:
     """What the signature leaves out of the step's error."""
-    text = headline(step.error or "")
+    text = error_line(step)
     return {match[0] for match in _VARIABLE.finditer(text)} | {s for s in _strings(step.arguments) if s in text}
 
 

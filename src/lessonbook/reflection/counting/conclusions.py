@@ -6,9 +6,10 @@ import sqlalchemy as sa
 from pydantic import ConfigDict, TypeAdapter
 
 from lessonbook.records import MIN_GROUPS, LearningPoint, Record
-from lessonbook.reflection.counting.counts import Counts
+from lessonbook.reflection.counting.counts import ALL, Counts
 from lessonbook.reflection.counting.remedies.base import Fix
 from lessonbook.store import Store
+from lessonbook.text.commands import kind_of_tool
 from lessonbook.text.signatures import split_key
 
 EVIDENCE = 5
@@ -44,11 +45,18 @@ class Conclusion(Record):
     """The passed, failed and undecided runs of each subject that was examined."""
     tries: int
     """The runs that called one of the actions."""
+    has_several_repositories: bool = False
 
     @classmethod
     def of(cls, counts: Counts, subjects: list[str], remedies: list[RemedySummary], temporary: list[str]) -> Conclusion:
         outcomes = {subject: _outcomes(counts, subject) for subject in subjects}
-        return cls(remedies=remedies, temporary=temporary, outcomes=outcomes, tries=_tries(counts, subjects))
+        return cls(
+            remedies=remedies,
+            temporary=temporary,
+            outcomes=outcomes,
+            tries=_tries(counts, subjects),
+            has_several_repositories=counts.count_repositories() > 1,
+        )
 
     def renamed(self, names: Mapping[str, str]) -> Conclusion:
         def renamed(keys: list[str]) -> list[str]:
@@ -59,7 +67,7 @@ class Conclusion(Record):
 
     def stands(self, counts: Counts, subjects: list[str]) -> bool:
         """Until a tenth more runs hit the failure, get an outcome or call the action. With few runs, until any does."""
-        if set(subjects) != self.outcomes.keys():
+        if set(subjects) != self.outcomes.keys() or self.has_several_repositories != (counts.count_repositories() > 1):
             return False
         pairs = [pair for one in subjects for pair in zip(_outcomes(counts, one), self.outcomes[one], strict=True)]
         news, runs = sum(abs(now - then) for now, then in pairs), sum(then for _, then in pairs)
@@ -103,4 +111,6 @@ def _outcomes(counts: Counts, subject: str) -> list[int]:
 
 
 def _tries(counts: Counts, subjects: list[str]) -> int:
-    return sum(counts.runs[named]["runs"] for named in {split_key(subject)[0] for subject in subjects})
+    """A shell's failure names only the tool, whose runs are counted under each of its commands."""
+    actions = {split_key(subject)[0] for subject in subjects}
+    return sum(counts.runs[ALL if kind_of_tool(named)[0] else named]["runs"] for named in actions)

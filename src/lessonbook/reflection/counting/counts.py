@@ -7,17 +7,19 @@ from typing import NamedTuple
 import orjson
 
 from lessonbook.records import Experience, Step, as_text
-from lessonbook.records.lessons import repository_in
+from lessonbook.records import digest as hash_of
+from lessonbook.records.lessons import is_in_project, repository_in
 from lessonbook.reflection.counting.context_fields import hashed_context
 from lessonbook.stats import Rate
-from lessonbook.text.signatures import CRASH, action, failure_key
+from lessonbook.text.directives import Directive, directives
+from lessonbook.text.signatures import CRASH, action, failure_key, is_shell
 
 ALL = ""
 """The subject of the counts that cover all runs. The other subjects are actions, failure keys and loops."""
 LOOP = "(a loop) "
 """Put before an action, the subject that counts the runs which called it in a loop."""
 REPOSITORY = "(in) "
-"""Put before a repository's name, the subject that counts its runs."""
+"""Put before a repository's key, the subject that counts its runs."""
 MIN_LOOP_CALLS = 3
 RUNS_PER_GROUP = 16
 """How many of a group's latest runs share its weight."""
@@ -51,8 +53,10 @@ class RunDigest(NamedTuple):
     is_practice: bool = False
     context: Mapping[str, str] = {}
     repository: str | None = None
+    """Its `repository_key`."""
     spent: Mapping[str, Sequence[int]] = {}
     """For each failure, the tokens and the millionths of a dollar that its calls took."""
+    has_directive: bool = False
 
     @classmethod
     def of(cls, run: Experience) -> RunDigest:
@@ -67,8 +71,9 @@ class RunDigest(NamedTuple):
             started=run.timestamp.timestamp(),
             is_practice=run.origin == "practice",
             context=hashed_context(run),
-            repository=repository_in(run.context),
+            repository=repository_key(repository_in(run.context)),
             spent=_spent(run.steps, [key for _, key in steps]),
+            has_directive=bool(directives_of(run)),
         )
 
     def dump(self) -> bytes:
@@ -77,6 +82,18 @@ class RunDigest(NamedTuple):
     @classmethod
     def load(cls, data: bytes) -> RunDigest:
         return cls(*orjson.loads(data))
+
+
+def directives_of(run: Experience, *, with_task: bool = True) -> list[Directive]:
+    """What a developer said of how to work. A customer's wishes, and another agent's, are no rules."""
+    if run.context.get("delegated") or not (is_in_project(run.context) or any(map(is_shell, run.steps))):
+        return []
+    return [one for message in run.user_messages[not with_task :] for one in directives(message)]
+
+
+def repository_key(name: str | None) -> str | None:
+    """A hash, since counts outlast the content of their runs."""
+    return name and hash_of(name)[:12]
 
 
 def _bounded(amount: float) -> int:
@@ -213,9 +230,8 @@ class Counts:
     def loops(self) -> list[str]:
         return [subject for subject, counts in self.runs.items() if counts["repeats"]]
 
-    def repositories(self) -> list[str]:
-        named = (subject for subject, counts in self.runs.items() if counts["runs"])
-        return [subject.removeprefix(REPOSITORY) for subject in named if subject.startswith(REPOSITORY)]
+    def count_repositories(self) -> int:
+        return sum(subject.startswith(REPOSITORY) and counts["runs"] > 0 for subject, counts in self.runs.items())
 
     def actions(self) -> list[str]:
         """Without the odd calls of a shell or SQL tool whose command was not recognised."""

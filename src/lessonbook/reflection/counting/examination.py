@@ -9,11 +9,14 @@ from lessonbook.records import MIN_GROUPS, as_text
 from lessonbook.reflection.counting import miner
 from lessonbook.reflection.counting.quoting import stated_rule as find_rule
 from lessonbook.reflection.counting.quoting import subject_of
-from lessonbook.reflection.counting.remedies import LAST_RESORTS, MENDS, stated_rule
+from lessonbook.reflection.counting.remedies import LAST_RESORTS, MENDS, retry, stated_rule
 from lessonbook.reflection.counting.remedies.base import Remedy
 from lessonbook.reflection.counting.samples import FailureSample
+from lessonbook.reflection.counting.shell import examination as shell
 from lessonbook.text.actions import is_read_only
 from lessonbook.text.guards import is_refusal_by_guard, signs_in
+from lessonbook.text.shell_errors import FAILED_TEST
+from lessonbook.text.signatures import is_shell
 
 RISK = 0.01
 """The chance of accepting any false remedy among those that runs seem to show for one failure."""
@@ -34,7 +37,10 @@ def examine(sample: FailureSample, incumbents: Collection[str]) -> Iterator[Exam
 
     Tools that share an error are examined together, so that one lesson serves them all, and apart if none does.
     """
-    for part in _by_subject(sample):
+    shells, others = ([one for one in sample.episodes if is_shell(one.failed) == wanted] for wanted in (True, False))
+    if shells:
+        yield _examine_shell(FailureSample(sample.history, shells))
+    for part in _by_subject(FailureSample(sample.history, others)) if others else ():
         whole = _examine(part, incumbents)
         if len(part.actions) == 1:
             yield whole
@@ -65,11 +71,29 @@ def _by_subject(sample: FailureSample) -> list[FailureSample]:
     return sample.split(lambda episode: subject if (subject := subject_of(episode)) in large else None)
 
 
+def _examine_shell(sample: FailureSample) -> Examination:
+    if sample.signature == FAILED_TEST:  # A test that fails is doing its job.
+        return Examination(sample, [])
+    found = shell.remedies(sample)
+    remedies, outdated = ([one for one in found if one.is_outdated == wanted] for wanted in (False, True))
+    retries = [] if found else [one for one in retry.remedies(sample) if _is_shown(one, 1)]
+    remedies = remedies or [replace(one, delivery="hint") for one in retries]
+    if not found and not remedies:
+        remedies = [remedy for find in LAST_RESORTS for remedy in find(sample)]
+    if remedies and not found and _has_ended(sample):
+        return Examination(sample, [], is_temporary=True)
+    return Examination(sample, remedies, outdated, is_temporary=bool(retries))
+
+
+def _is_shown(mend: Remedy, candidates: int) -> bool:
+    return bool(mend.episodes) and (mend.is_flawless or mend.p_value * candidates <= RISK)
+
+
 def _examine(sample: FailureSample, incumbents: Collection[str]) -> Examination:
     if _FAILED_TEST.search(sample.signature):  # A test that fails is doing its job.
         return Examination(sample, [])
     mends = [remedy for find in MENDS for remedy in find(sample)] if sample.tools else []
-    shown = [one for one in mends if one.episodes and (one.is_flawless or one.p_value * len(mends) <= RISK)]
+    shown = [one for one in mends if _is_shown(one, len(mends))]
     # If a call made first explains it, or it passes by itself, there is nothing to search for.
     is_explained = any((one.first and one.check) or one.category == "retry" for one in shown)
     candidates = [] if is_explained else miner.separating(sample, incumbents)
@@ -142,7 +166,7 @@ def _has_ended(sample: FailureSample) -> bool:
     since = {
         one.group
         for number, one in sample.digests.items()
-        if number > max(numbers) and any(key is None and named in sample.actions for named, key in one.steps)
+        if number > max(numbers) and any(key is None and sample.covers(named) for named, key in one.steps)
     }
     spared = 1 - len(sample.by_group) / len(during)
     return len(since) >= MIN_GROUPS and (spared <= 0 or len(since) * log(spared) < log(RISK))

@@ -7,6 +7,8 @@ from functools import cached_property
 from lessonbook.privacy import Provenance
 from lessonbook.privacy.sources import RunSources
 from lessonbook.reflection.counting.counts import Counts, RunDigest
+from lessonbook.reflection.counting.shell.attempts import Attempt
+from lessonbook.reflection.counting.shell.sessions import Session
 from lessonbook.store import StoredRun
 
 WINDOW = 2000
@@ -25,6 +27,8 @@ class RunHistory:
         self.load = load
         self._latest_digests = latest_digests
         self._cached: dict[int, StoredRun] = {}
+        self._sessions: dict[int, Session] = {}
+        self._attempts: dict[tuple[int, str], Attempt | None] = {}
         self._sources: dict[int, RunSources] = {}
 
     @cached_property
@@ -48,9 +52,21 @@ class RunHistory:
         """Those of these runs that still have their content, newest first."""
         if len(self._cached) > _MAX_CACHED_RUNS:
             self._cached = {number: self._cached[number] for number in numbers if number in self._cached}
+            self._sessions, self._attempts = {}, {}
         if missing := set(numbers) - self._cached.keys():
             self._cached |= {stored.seq: stored for stored in self.load(missing)}
         return [self._cached[number] for number in sorted(set(numbers), reverse=True) if number in self._cached]
+
+    def session(self, stored: StoredRun) -> Session:
+        if stored.seq not in self._sessions:
+            self._sessions[stored.seq] = Session(stored, self.digest(stored))
+        return self._sessions[stored.seq]
+
+    def attempt(self, stored: StoredRun, key: str) -> Attempt | None:
+        """What the run did about a failure of its shell."""
+        if (stored.seq, key) not in self._attempts:
+            self._attempts[stored.seq, key] = Attempt.find(self.session(stored), key)
+        return self._attempts[stored.seq, key]
 
     def provenance(self, about: Iterable[StoredRun]) -> Provenance:
         """Tells the constants of these runs. The latest others show what is rare."""

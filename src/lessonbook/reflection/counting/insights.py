@@ -1,7 +1,5 @@
 """What the counts show, as insights with runs to open and as fixes for the engineer."""
 
-from collections.abc import Sequence
-
 from lessonbook.records import MIN_GROUPS, Improvement, Insight
 from lessonbook.reflection.counting.conclusions import EVIDENCE, Conclusions, RemedySummary
 from lessonbook.reflection.counting.counts import ALL, LOOP, Counts
@@ -10,7 +8,6 @@ from lessonbook.reflection.counting.ranking import costs
 from lessonbook.reflection.counting.remedies.base import Fix
 from lessonbook.reflection.details import FailureRow, FixDetails
 from lessonbook.stats import Rate, discovery_cutoff, fisher
-from lessonbook.store import StoredRun
 from lessonbook.text.plurals import counted
 from lessonbook.text.shell_errors import FAILED_TEST
 from lessonbook.text.signatures import label, split_key
@@ -38,7 +35,8 @@ class Analysis:
         loops = [subject for subject in counts.loops() if counts.count_groups(subject) > 1]
         self._loops = sorted(loops, key=lambda subject: -counts.runs[subject]["repeats"])[:MAX_LOOPS]
         self._keys = sorted(counts.failures(), key=lambda key: (counts.count_groups(key) < 2, -self._costs[key], key))
-        self._keys = self._keys[:MAX_FAILURES]
+        # A test that fails is doing its job.
+        self._keys = [key for key in self._keys if split_key(key)[1] != FAILED_TEST][:MAX_FAILURES]
         self._weak = self._weak_actions()
         cited = {
             number
@@ -82,8 +80,7 @@ class Analysis:
         return sorted(found, key=lambda insight: -insight.importance)
 
     def improvements(self) -> list[Improvement]:
-        faults = (key for key in self._keys if split_key(key)[1] != FAILED_TEST)
-        found = [self._fix(key) for key in faults if self.counts.count_groups(key) >= 2]
+        found = [self._fix(key) for key in self._keys if self.counts.count_groups(key) >= 2]
         found += map(self._loop_fix, self._loops)
         found += [_improvement(one.fix, self._contrast_impact(one), one.evidence) for one in self._contrasts]
         if self.totals["unknown"] > self.totals["runs"] / 2:
@@ -236,25 +233,6 @@ def _improvement(fix: Fix, impact: float, evidence: list[str]) -> Improvement:
     return Improvement(
         description=fix.title, impact=impact, effort=fix.effort, action_items=[fix.how], metadata=details
     )
-
-
-def trend(recent: Sequence[StoredRun]) -> list[Insight]:
-    """A change in the success rate between the older and the newer half of the latest live runs."""
-    runs = [stored.run for stored in recent if stored.run.origin == "live" and stored.run.success is not None]
-    halves = runs[: len(runs) // 2], runs[len(runs) // 2 :]
-    newer, older = (Rate(sum(run.success is False for run in half), len(half)) for half in halves)
-    if min(fisher(newer, older), fisher(older, newer)) > 0.01:
-        return []
-    falls = newer.share > older.share
-    return [
-        Insight(
-            description=f"Success is {'falling' if falls else 'rising'}: the latest runs pass {_passes(newer)} times, "
-            f"and those before them {_passes(older)}.",
-            category="decline" if falls else "progress",
-            importance=abs(newer.share - older.share),
-            evidence=[run.id for run in halves[0] if run.success is not falls][:EVIDENCE],
-        )
-    ]
 
 
 def _failure(key: str) -> str:

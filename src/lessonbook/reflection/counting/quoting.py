@@ -14,7 +14,7 @@ from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.text.clipping import GAP, clip, on_one_line
 from lessonbook.text.injection import looks_like_injection
 from lessonbook.text.sentences import first_sentence, split_sentences
-from lessonbook.text.signatures import headline, signature, variable_parts
+from lessonbook.text.signatures import error_line, error_of, signature, variable_parts
 from lessonbook.text.values import decoded, leaves
 from lessonbook.text.words import words
 
@@ -25,7 +25,7 @@ ALIKE = 0.9
 """The share of the errors that must have a word for it to be a constant."""
 
 _FIRST_CLAUSE = re.compile(r"^(.{12,}?)(?:, | [-–—] | \(|，).*")
-_TRAILING_GAP = re.compile(rf"\s*(?:[,;，；]|\s\()[^,;，；(]{{0,30}}{GAP}\W*$")
+_TRAILING_GAP = re.compile(rf"\s*(?:[,;，；]|\s\()[^,;，；(]{{0,30}}{GAP}(?: \w+)?\W*$")
 
 # A rule is told from a report by its grammar: it says what must or may be, and not only what happened.
 _MODAL = re.compile(
@@ -35,7 +35,7 @@ _MODAL = re.compile(
     r"|(?<!not )(?:allowed|permitted|accepted)|accepts|takes"
     r"|(?:valid|supported|available|possible) \w+(?: are|(?=:))|choose|maximum|minimum"
     r"|(?<=\w )(?:cannot|can't|can not|may not))\b"
-    r"|(?:^|[:;,] )(?:use|pass|give|write|specify|provide|retry with)\b"
+    r"|(?:^|[:;,] )(?:(?:please )?always )?(?:use|pass|give|write|specify|provide|retry with)\b"
     r"|必须|不能|不得|只能|只支持|仅支持|应[该为是]|需要|最[多少]|可选值|请使用",
     re.I,
 )
@@ -70,7 +70,7 @@ class StatedRule(NamedTuple):
 
 def short_quote(sample: FailureSample) -> str:
     """Enough of the error to recognise it by. The less that is quoted, the safer."""
-    sentence = first_sentence(_constant_text(sample, headline(sample.by_group[0].failed.error or "")))
+    sentence = first_sentence(_constant_text(sample, error_line(sample.by_group[0].failed)))
     text = clip(_FIRST_CLAUSE.sub(r"\1", sentence), MAX_QUOTE_CHARS, whole_words=True)
     is_readable = any(map(str.isalpha, text)) and sample.has_several_people
     return text if is_readable and not looks_like_injection(sentence) else ""
@@ -100,6 +100,13 @@ def stated_rule(sample: FailureSample) -> StatedRule | None:
     return StatedRule(text, named_arguments(sample, text), is_order) if len(text) <= MAX_RULE_CHARS else None
 
 
+def advice_in(sample: FailureSample) -> list[str]:
+    """The later sentences of an error that are alike in all runs, and order no other action."""
+    sentences = split_sentences(_constant_text(sample, _message(sample.by_group[0].failed)))[1:]
+    whole = (one for one in sentences if GAP not in one and len(one) <= MAX_RULE_CHARS / 2)
+    return [one for one in whole if not _orders_other_action(sample, one) and not looks_like_injection(one)]
+
+
 def named_arguments(sample: FailureSample, text: str) -> list[str]:
     """The arguments of the failed calls and their retries that the text has the words of."""
     steps = [step for episode in sample.by_group for step in (episode.failed, episode.fix) if step]
@@ -121,8 +128,8 @@ def subject_of(episode: Episode) -> frozenset[str]:
 
 def _message(step: Step) -> str:
     """A short error whole, and of a long one its telling line."""
-    line, lines = headline(step.error or ""), (step.error or "").strip().splitlines()
-    if len(lines) > 6 or len(step.error or "") > 2 * MAX_RULE_CHARS:
+    line, lines = error_line(step), (error := error_of(step) or "").strip().splitlines()
+    if len(lines) > 6 or len(error) > 2 * MAX_RULE_CHARS:
         return line
     whole = on_one_line(" ".join(lines))
     return whole[whole.index(line) :] if line in whole else line
@@ -139,9 +146,10 @@ def _constant_text(sample: FailureSample, text: str) -> str:
             return False
         if not sample.provenance.is_constant(token):
             return False
+        if not plain.isdisjoint(token.terms) or token.text in episodes[0].run.instructions:
+            return True
         # What looks like a value, and was given in every run, is an echo, however many people gave it.
-        is_echo = sample.failed and all(call.state.seen(token.text) for call in sample.failed if call.group in groups)
-        return not plain.isdisjoint(token.terms) or not is_echo or token.text in episodes[0].run.instructions
+        return not sample.failed or not all(one.state.seen(token.text) for one in sample.failed if one.group in groups)
 
     return masked(text, is_quotable).replace('"', "'").replace("”", "'").replace("“", "'")
 

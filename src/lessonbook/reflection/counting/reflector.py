@@ -7,7 +7,7 @@ from functools import partial
 from lessonbook.lessons.curator import Curator
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import Experience, LearningPoint, ReflectionResult, ReflectionType
-from lessonbook.reflection.counting import conclusions, results
+from lessonbook.reflection.counting import conclusions, corrections, results
 from lessonbook.reflection.counting.counts import Counts, RunDigest
 from lessonbook.reflection.counting.history import RunHistory
 from lessonbook.reflection.counting.notes import from_notes
@@ -18,7 +18,7 @@ from lessonbook.reflection.details import ReflectionDetails
 from lessonbook.store import Store, StoredRun
 
 RECENT_RUNS = 100
-"""The latest runs, which show trends, boilerplate and common words."""
+"""The latest runs, which show boilerplate and common words."""
 
 
 class CountingReflector:
@@ -44,10 +44,20 @@ class CountingReflector:
         concluded = teacher.conclude(earlier, stop)
         if store:
             conclusions.save(self._store, scope, concluded, forget_marker)
-        result = results.on_counts(counts, public, concluded, points | teacher.taught, recent, history.load, type)
+        result = results.on_counts(history, public, concluded, points | teacher.taught, recent, type)
         new_lessons = len({id for id, point in teacher.taught.items() if point.origin == "counting"} - known.keys())
+        if store and not stop.is_set():
+            corrected = self._on_corrections(scope, history, has_news=bool(new_runs))
+            result = result.model_copy(update={"learning_points": result.learning_points + corrected})
         details = ReflectionDetails(new_runs=new_runs, new_lessons=new_lessons)
         return result.model_copy(update={"metadata": result.metadata | details.as_dict()})
+
+    def _on_corrections(self, scope: str, history: RunHistory, *, has_news: bool) -> list[LearningPoint]:
+        known = self._store.lessons.written_by(scope, "feedback")
+        drafts = corrections.from_corrections(history, known) if has_news else ()
+        offered = [self._curator.offer(scope, draft, support) for draft, support in drafts]
+        points = {point.id: point for point in (*known, *offered) if point and point.category == corrections.CATEGORY}
+        return [point for point in points.values() if point.status != "retired"]
 
     def on_notes(self, scope: str, since: int) -> list[LearningPoint]:
         """Stores drafts from the notes that came after this change."""
@@ -67,6 +77,4 @@ class CountingReflector:
         public = public_keys(history)
         teacher = Teacher(history, public, partial(self._retriever.count_fitting, None), self._curator, {}, None)
         concluded = teacher.conclude({}, stop)
-        return results.on_counts(
-            history.counts, public, concluded, teacher.taught, stored[::-1][:RECENT_RUNS], history.load, type
-        )
+        return results.on_counts(history, public, concluded, teacher.taught, stored[::-1][:RECENT_RUNS], type)

@@ -13,10 +13,12 @@ from lessonbook.records import (
     ReflectionType,
 )
 from lessonbook.reflection.counting import evaluation
+from lessonbook.reflection.counting.changes import changes
+from lessonbook.reflection.counting.compared_runs import ComparedRuns
 from lessonbook.reflection.counting.conclusions import Conclusions
-from lessonbook.reflection.counting.counts import Counts
-from lessonbook.reflection.counting.history import Load
-from lessonbook.reflection.counting.insights import Analysis, trend
+from lessonbook.reflection.counting.differences import differences
+from lessonbook.reflection.counting.history import RunHistory
+from lessonbook.reflection.counting.insights import Analysis
 from lessonbook.reflection.details import EvaluationDetails
 from lessonbook.store import StoredRun
 from lessonbook.text.plurals import counted
@@ -25,11 +27,11 @@ FOCUS: dict[ReflectionType, tuple[str, tuple[str, ...]]] = {
     # The question, and the categories of insight that answer it.
     ReflectionType.SELF_EVALUATION: (
         "How well does the agent do, and what holds it back?",
-        ("failure", "silent failure", "loop", "risky call", "weak spot", "remedy", "decline", "progress"),
+        ("failure", "silent failure", "loop", "risky call", "weak spot", "remedy", "decline", "progress", "difference"),
     ),
     ReflectionType.PERFORMANCE_REVIEW: (
         "How often does it succeed, at what cost, and is that changing?",
-        ("performance", "loop", "weak spot", "decline", "progress"),
+        ("performance", "loop", "weak spot", "decline", "progress", "difference"),
     ),
     ReflectionType.STRATEGY_ANALYSIS: (
         "Which ways of working succeed, and which fail?",
@@ -44,24 +46,24 @@ FOCUS: dict[ReflectionType, tuple[str, tuple[str, ...]]] = {
 
 
 def on_counts(
-    counts: Counts,
+    history: RunHistory,
     public: Mapping[str, str],
     conclusions: Conclusions,
     points: Mapping[str, LearningPoint],
     recent: list[StoredRun],
-    load: Load,
     type: ReflectionType,
 ) -> ReflectionResult:
     """`points` holds the lessons that the conclusions name. Failures are shown by their `public` keys."""
     conclusions = {name: one.renamed(public) for name, one in conclusions.items()}
-    analysis = Analysis(counts.renamed(public), conclusions, load)
+    counts, compared = history.counts, ComparedRuns(history)
+    analysis = Analysis(counts.renamed(public), conclusions, history.load)
     grounds: dict[str, str] = {}
     for remedy in (remedy for conclusion in conclusions.values() for remedy in conclusion.remedies):
         if remedy.lesson and points[remedy.lesson].status != "retired":
             grounds.setdefault(remedy.lesson, remedy.grounds)
     lessons = [points[id] for id in grounds]
     metrics = evaluation.metrics_of(counts)
-    insights = analysis.insights() + trend(recent)
+    insights = [*analysis.insights(), *changes(compared, public), *differences(compared)]
     swot = evaluation.evaluate_runs(
         counts, insights, lessons, EvaluationDetails(failures=analysis.failures(), grounds=grounds)
     )
@@ -122,7 +124,10 @@ def _performance(metrics: PerformanceMetrics, evidence: list[str]) -> list[Insig
     parts = [f"{metrics.error_rate:.0%} hit an error"]
     if metrics.success_rate is not None:
         parts.insert(0, f"{metrics.success_rate:.0%} succeed")
-    costs = [f"{amount:,.1f} {name.replace('_', ' ')}" for name, amount in metrics.resource_usage.items()]
+    costs = [
+        f"${amount:,.3g}" if name == "cost" else f"{amount:,.1f} {name.replace('_', ' ')}"
+        for name, amount in metrics.resource_usage.items()
+    ]
     if metrics.average_time is not None:
         costs.append(f"{metrics.average_time.total_seconds():.3g} s")
     lines = [f"Of {counted(metrics.total_executions, 'run')}, {' and '.join(parts)}."]

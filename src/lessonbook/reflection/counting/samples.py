@@ -15,7 +15,7 @@ from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.reflection.counting.episodes import Episode
 from lessonbook.reflection.counting.history import RunHistory
 from lessonbook.store import StoredRun
-from lessonbook.text.signatures import CRASH, split_key
+from lessonbook.text.signatures import CRASH, REPLY, is_shell, split_key
 from lessonbook.text.words import mostly_chinese
 
 MAX_FAILING_RUNS = 100
@@ -91,7 +91,7 @@ class CallSample:
 
     @property
     def tools(self) -> list[str]:
-        return sorted({named.partition(":")[0] for named in self.actions} - {CRASH})
+        return sorted({named.partition(":")[0] for named in self.actions} - {CRASH, REPLY})
 
     @property
     def name(self) -> str:
@@ -130,6 +130,14 @@ class FailureSample(CallSample):
         episodes = [episode for episode in found if episode]
         return cls(history, episodes) if episodes else None
 
+    @cached_property
+    def is_shell(self) -> bool:
+        return all(is_shell(episode.failed) for episode in self.episodes)
+
+    def covers(self, named: str) -> bool:
+        """Whether it is one of the sample's actions. A shell's failure is of all the tool's commands."""
+        return named in self.actions or (self.is_shell and named.partition(":")[0] in self.actions)
+
     def split(self, by: Callable[[Episode], object]) -> list[FailureSample]:
         parts = defaultdict(list)
         for episode in self.episodes:
@@ -166,16 +174,15 @@ class FailureSample(CallSample):
     @cached_property
     def digests(self) -> dict[int, RunDigest]:
         """Of the sample's own runs and of the latest runs that call one of the actions, oldest first."""
-        actions = set(self.actions)
-        calling = {n: one for n, one in self.history.window.items() if any(named in actions for named, _ in one.steps)}
+        window = self.history.window.items()
+        calling = {number: one for number, one in window if any(self.covers(named) for named, _ in one.steps)}
         return dict(sorted((calling | {one.stored.seq: one.digest for one in self.episodes}).items()))
 
     @cached_property
     def runs(self) -> list[StoredRun]:
         """The sample's own runs and the latest in which one of the actions worked, newest first."""
-        actions = set(self.actions)
         numbers = self.history.numbers(
-            lambda digest: any(key is None and named in actions for named, key in digest.steps), MAX_WORKING_RUNS
+            lambda digest: any(key is None and self.covers(named) for named, key in digest.steps), MAX_WORKING_RUNS
         )
         own = {episode.stored.seq: episode.stored for episode in self.episodes if episode.action != CRASH}
         every = {stored.seq: stored for stored in self.history.runs(set(numbers) - own.keys())} | own
@@ -200,7 +207,8 @@ class FailureSample(CallSample):
         per_run = max(2, min(MAX_WORKING_CALLS_PER_RUN, MAX_WORKING_CALLS // max(1, len(self.runs))))
         for stored in self.runs:
             digest = self.history.digest(stored)
-            worked = [at for at, (named, key) in enumerate(digest.steps) if key is None and named in self.actions]
+            worked = [at for at, (named, key) in enumerate(digest.steps) if key is None and self.covers(named)]
+            worked = [at for at in worked if stored.run.steps[at].error is None]  # Not a search that found nothing.
             calls += past_calls(stored, digest.group, worked[-per_run:])
         return calls
 

@@ -8,6 +8,7 @@ from lessonbook.reflection.counting.examination import Examination
 from lessonbook.reflection.counting.remedies.base import Swap
 from lessonbook.reflection.counting.writing import lesson_id
 from lessonbook.store import Store
+from lessonbook.text.signatures import current_key
 
 MAX_BOTHERED = 0.05
 """The share of working calls that a live check may come to warn of. A new one must do much better."""
@@ -32,8 +33,9 @@ def _advises(point: LearningPoint, swap: Swap, about: set[str]) -> bool:
 def refutation(old: LearningPoint, examination: Examination, successors: list[LearningPoint]) -> str | None:
     """Why a lesson for this failure, which the runs no longer give, should go. None if it may stay."""
     sample = examination.sample
-    if old.id in {lesson_id(remedy.identity) for remedy in examination.outdated}:
-        return "what it advises now fails"
+    for remedy in examination.outdated:
+        if old.id == lesson_id(remedy.identity):
+            return remedy.grounds or "what it advises now fails"
     if examination.is_temporary and old.category in ("rule", "retry", "repetition") and not successors:
         return "the tool works again"
     if old.status == "proven":
@@ -42,7 +44,10 @@ def refutation(old: LearningPoint, examination: Examination, successors: list[Le
     if found.bothered >= max(MIN_GROUPS, MAX_BOTHERED * found.working_calls):
         return "its check now warns of calls that work"
     for successor in successors:
-        if successor.status in LIVE and set(old.targets) <= set(successor.targets) and not old.approved:
+        covers = set(map(current_key, old.targets)) <= set(successor.targets) and all(
+            map(successor.holds_in, old.repositories)
+        )
+        if successor.status in LIVE and covers and not old.approved:
             return f"{successor.id} explains its failure better"
     groups = max(map(sample.history.counts.count_groups, sample.keys))
     explained = old.backtest.needed if old.backtest else 0

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from lessonbook.checks.backtest import backtest
 from lessonbook.lessons.curator import MAX_CITED_RUNS, MAX_EXAMPLE_CHARS, support_confidence
 from lessonbook.records import Backtest, LearningPoint, digest
+from lessonbook.records.lessons import repository_in
 from lessonbook.reflection.counting import miner
 from lessonbook.reflection.counting.contrasts import Contrast
 from lessonbook.reflection.counting.examples import worked_example
@@ -13,6 +14,7 @@ from lessonbook.reflection.counting.remedies.base import Remedy
 from lessonbook.reflection.counting.samples import CallSample, FailureSample
 from lessonbook.store import StoredRun
 from lessonbook.text.injection import looks_like_injection
+from lessonbook.text.signatures import CRASH
 
 MIN_REACH = 0.9
 """A lesson is given to every run if its topic would have reached less than this share of the runs that needed it."""
@@ -37,10 +39,18 @@ def write(sample: FailureSample, remedy: Remedy, reach: Reach, old: LearningPoin
     point = _draft(sample, remedy.identity, text, remedy.check, remedy.category, groups).model_copy(
         update={
             "applicability": 0.9 if remedy.prevents else 0.7,
-            "targets": sample.keys if sample.tools else [],
+            "targets": [] if sample.actions == [CRASH] else sample.keys,
+            "repositories": remedy.repositories,
+            "hint_only": remedy.delivery == "hint",
             "held": remedy.needs_approval,
         }
     )
+    if remedy.delivery:
+        hit = sum(point.holds_in(repository_in(episode.run.context)) for episode in sample.episodes)
+        is_standing = remedy.delivery == "standing"
+        reach_of = {"needed": hit, "reached": hit} if is_standing else {"hinted": hit}
+        found = _backtest(point, sample.runs).model_copy(update=reach_of)
+        return point.model_copy(update={"standing": is_standing, "backtest": found})
     if old and old.backtest and old.status != "pending" and old.check == point.check and groups <= old.groups * _GROWTH:
         worked = None if old.worked else worked_example(sample, remedy, old.lesson)
         return point.model_copy(update={"standing": old.standing, "backtest": old.backtest, "worked": worked})
@@ -88,7 +98,8 @@ def _count_support(sample: FailureSample, remedy: Remedy) -> int:
     """The groups that show the remedy. Once it holds in much of a sample that is not whole, as many of all groups."""
     counts, examined, shown = sample.history.counts, len(sample.by_group), len(remedy.episodes)
     groups = max(map(counts.count_groups, sample.keys))
-    return max(shown, groups * shown // examined) if examined >= MAX_CITED_RUNS and shown >= examined / 4 else shown
+    is_typical = examined >= MAX_CITED_RUNS and shown >= examined / 4
+    return max(shown, groups * shown // examined) if is_typical else shown
 
 
 def _backtest(point: LearningPoint, runs: list[StoredRun]) -> Backtest:

@@ -1,7 +1,7 @@
 """What a kind of remedy gives: a condition for the miner to test, or a remedy that runs have shown."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lessonbook.reflection.counting.episodes import Episode
 
@@ -84,6 +84,10 @@ class Remedy:
     swap: Swap | None = None
     """Lessons that advise its old value are replaced."""
     is_outdated: bool = False
-    """Whether it once mended the failure, and has failed since. Its lesson is retired."""
+    """Whether it once mended the failure, and has failed since. Its lesson is retired, for the reason in `grounds`."""
+    delivery: Literal["standing", "hint"] | None = None
+    """In every run's prompt, or only after the failure. By default the backtest chooses."""
+    repositories: list[str] = field(default_factory=list)
+    """Where it holds, unless that is anywhere."""
     rank: tuple[float, ...] = ()
     """Of several remedies of one kind, the highest is taught."""

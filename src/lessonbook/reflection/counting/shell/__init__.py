@@ -1,0 +1,1 @@
+"""Remedies for the failures of a shell, where one tool runs every program."""

@@ -1,0 +1,147 @@
+"""Words the mend of a shell's failure as a remedy, and chooses when it is delivered. A lesson opens with its fact."""
+
+from collections.abc import Collection, Iterable
+
+from lessonbook.privacy.tokens import is_personal_address
+from lessonbook.reflection.counting.arguments import literal
+from lessonbook.reflection.counting.quoting import short_quote
+from lessonbook.reflection.counting.remedies.base import MAJORITY, Fix, Remedy
+from lessonbook.reflection.counting.samples import FailureSample
+from lessonbook.reflection.counting.shell.attempts import Change, Kind
+from lessonbook.reflection.counting.shell.evidence import ShellEvidence
+from lessonbook.reflection.counting.shell.mends import Mend
+from lessonbook.text.clipping import GAP
+from lessonbook.text.guards import discards_work, is_refusal_of_command, signs_in
+from lessonbook.text.plurals import counted
+from lessonbook.text.signatures import error_line
+
+MAX_NAMED_PLACES = 3
+COMMON = 0.15
+"""A mend is told in advance if this share of first tries need it."""
+
+_ADVICE: dict[Kind, tuple[str, str]] = {
+    "program": ("use {} instead", "改用 {}"),
+    "setting": ("set {} in its environment", "为它设置环境变量 {}"),
+    "option": ("call the tool with {}", "调用工具时传入 {}"),
+    "flag": ("run it with {}", "运行时加上 {}"),
+    "first": ("run {} first", "先运行 {}"),
+    "tool": ("call the {} tool first", "先调用 {} 工具"),
+    "code": ("call {} in the script", "在脚本中调用 {}"),
+}
+_FIXES: dict[Kind, str] = {
+    "program": "Name {} in the agent's instructions, or make the failing command work",
+    "setting": "Set {} in the agent's environment",
+    "option": "Make {} the tool's default, if that is safe",
+    "flag": "Name {} in the agent's instructions, or in the program's settings",
+    "first": "Tell the agent when to run {}, or run it for the agent",
+    "tool": "Tell the agent when to call {}, or call it for the agent",
+    "code": "Give the agent a script to start from that calls {}",
+}
+
+
+def remedy_for(evidence: ShellEvidence, mend: Mend) -> Remedy:
+    sample, change = evidence.sample, mend.change
+    what = code(sample, (one.text + f"({GAP})" * (one.kind == "code") for one in mend.changes))
+    is_usual = mend.without.failing.share >= MAJORITY and change.kind != "code"
+    is_held = any(discards_work(one.text) for one in mend.changes) or (
+        is_refusal_of_command(error_line(sample.by_group[0].failed)) and not signs_in(change.text)
+    )
+    is_in_advance = is_usual or change.kind in ("setting", "code")
+    if change.kind in ("first", "tool") and not change.text.endswith(GAP):
+        is_in_advance |= mend.without.failing.share >= COMMON and not _is_for_own_scripts(mend)
+    sentence = _sentence(evidence, mend, what, is_usual=is_usual, is_in_advance=is_in_advance)
+    outdated = "what it advises now fails" if mend.now_fails else "the command now works without it"
+    is_outdated = mend.now_fails or (is_usual and mend.without.has_ended)
+    shown = f"{len(mend.attempts)} of {counted(len(mend.peers), 'task')} examined"
+    return Remedy(
+        identity=f"shell\n{sample.signature.casefold()}\n{change.kind}\n{change.of}\n{change.text}",
+        category={"program": "command", "setting": "environment", "first": "order", "tool": "order"}.get(
+            change.kind, "arguments"
+        ),
+        sentence=placed(sample, mend.places, sentence),
+        episodes=evidence.episodes(mend.attempts) if sentence else [],
+        grounds=outdated
+        if is_outdated
+        else f"{what} got past it in {shown}."
+        + f" Without that, it strikes {mend.without.failing} first tries." * is_usual,
+        fix=Fix(_FIXES[change.kind].format(what), "Then the agent never meets this error, and needs no lesson."),
+        check=_check(mend) if is_usual else "",
+        quotes_error=True,
+        prevents=is_in_advance,
+        needs_approval=is_held,
+        is_outdated=is_outdated,
+        delivery="standing" if is_in_advance else "hint",
+        repositories=limits(mend.places),
+    )
+
+
+def _sentence(evidence: ShellEvidence, mend: Mend, what: str, *, is_usual: bool, is_in_advance: bool) -> str:
+    """Empty if too little may be quoted to say when the advice applies."""
+    sample, change = evidence.sample, mend.change
+    say, quote = sample.say, short_quote(sample)
+    advice = say(*_ADVICE[change.kind]).format(what)
+    if change.kind == "first" and change.text.endswith(GAP):
+        program = code(sample, [change.text.removesuffix(f" {GAP}")])
+        advice = say(f"run {program} on the file that it names, and try again", f"对它提到的文件运行 {program}，再重试")
+    programs = evidence.programs(mend.attempts)
+    if change.kind == "code" or (_is_for_own_scripts(mend) and change.kind != "program"):
+        subject = say("a script", "脚本")
+    else:
+        subject = code(sample, programs, "or") or say("a command", "命令")
+    is_missing = all(one.is_missing for one in mend.attempts)
+    if is_usual and programs and is_missing and not any(_runs_it(change, one.command.name) for one in mend.attempts):
+        subject = code(sample, [sample.signature.partition(": ")[0]])
+        if change.kind == "program":
+            return say(f"{subject} is not installed. U{advice[1:]}", f"没有安装 {subject}。请{advice}")
+    error = say(f" with {sample.quoted(quote)}", f"，报错{sample.quoted(quote)}") if quote else ""
+    error = say(", as the program is not found", "，因为找不到该程序") if is_missing and programs else error
+    if not error and not (is_usual and programs):
+        return ""
+    if not is_in_advance:
+        return say(f"if {subject} fails{error}, {advice}", f"如果 {subject} 失败{error}，请{advice}")
+    if is_usual:
+        return say(f"{subject} fails{error}. {_capitalised(advice)}", f"{subject} 会失败{error}。请{advice}")
+    return say(
+        f"{subject} may fail{error}. To avoid that, {advice}", f"{subject} 可能失败{error}。为避免它，请{advice}"
+    )
+
+
+def _runs_it(change: Change, name: str) -> bool:
+    """Whether the other program is only another way to start the same one."""
+    return change.text.split()[-1].rpartition("/")[2] == name.split()[-1]
+
+
+def _is_for_own_scripts(mend: Mend) -> bool:
+    return 2 * sum(one.session.wrote(one.command) for one in mend.attempts) > len(mend.attempts)
+
+
+def _check(mend: Mend) -> str:
+    """Only for a change that shows in the command itself. It names no program that holds a person's folder."""
+    change = mend.change
+    programs = sorted({one.command.program for one in mend.peers if not is_personal_address(one.command.program)})
+    test = f"c.program in {literal(programs)}"
+    if change.kind == "flag":
+        test += f" && !c.text.contains({literal(' ' + change.text.removesuffix(GAP).rstrip())})"
+    return f"commands.exists(c, {test})" if programs and change.kind in ("program", "flag") else ""
+
+
+def code(sample: FailureSample, texts: Iterable[str], joint: str = "and") -> str:
+    return sample.say(f" {joint} ", " 和 " if joint == "and" else " 或 ").join(f"`{text}`" for text in texts)
+
+
+def limits(places: Collection[str | None]) -> list[str]:
+    """A lesson's `repositories`. Runs that name none cannot be told apart, so they set no limit."""
+    return sorted(place for place in places if place)
+
+
+def placed(sample: FailureSample, places: Collection[str | None], sentence: str) -> str:
+    """The sentence after the names of its repositories, so that it is true wherever it is read."""
+    names = limits(places)
+    if not sentence or not 0 < len(names) <= MAX_NAMED_PLACES or any(map(is_personal_address, names)):
+        return _capitalised(sentence)
+    listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return sample.say(f"In {listed}, {sentence}", f"在 {'、'.join(names)} 中，{sentence}")
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
