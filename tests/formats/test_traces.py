@@ -65,16 +65,14 @@ def test_a_crash_is_a_failed_run(traced):
     assert (run.success, run.error, run.steps[0].error) == (False, "division by zero", "division by zero")
 
 
-def test_the_history_of_an_earlier_trace_is_not_counted_again(traced):
+def test_the_turns_of_a_conversation_make_one_run(traced):
     agent, document = traced
-    talker = agent(refund(2), TextPart("One."), refund(4), TextPart("Two."))
-    talker.run_sync("Second", message_history=talker.run_sync("First").all_messages())
-    runs = from_otlp(document())
-    assert [(run.task, [step.arguments["order"] for step in run.steps]) for run in runs] == [
-        ("First", [2]),
-        ("Second", [4]),
-    ]
-    assert runs[0].group == runs[1].group is not None
+    talker = agent(refund(2), TextPart("One."), refund(2), TextPart("Two."))
+    first = talker.run_sync("First")
+    talker.run_sync("Second", message_history=first.all_messages())
+    (run,) = from_otlp(document())
+    assert (run.id, run.user_messages, run.output) == (first.conversation_id, ["First", "Second"], "Two.")
+    assert [(step.arguments, bool(step.tokens and step.model)) for step in run.steps] == [({"order": 2}, True)] * 2
 
 
 def test_an_agent_called_as_a_tool_is_a_run_of_its_own(traced):
@@ -87,10 +85,7 @@ def test_an_agent_called_as_a_tool_is_a_run_of_its_own(traced):
 
     outer.run_sync("Refund")
     runs = from_otlp(document())
-    assert [(run.task, [step.tool for step in run.steps]) for run in runs] == [
-        ("Refund", ["ask"]),
-        ("Help", ["refund"]),
-    ]
+    assert {run.task: [step.tool for step in run.steps] for run in runs} == {"Refund": ["ask"], "Help": ["refund"]}
 
 
 def test_a_trace_without_content_still_shows_its_failures(traced):

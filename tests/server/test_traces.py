@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from lessonbook.store.schema import spans
+from tests.formats import test_conversations as chats
 from tests.servers import bearer, serving
 
 KEY = "sk-ant-api03-Zq7Lm2Xv9Rt4Kp8Wn3Bd6Hf1Jc5Gs0YaUeIoPl"
@@ -165,3 +166,58 @@ def test_a_trace_that_cannot_be_converted_blocks_no_other(server, monkeypatch):
 def test_a_trace_whose_id_cannot_be_stored_as_it_is_makes_a_run(server):
     send(server, span(3, tool("c1", "load"), parent=None, trace="a\0b"))
     assert stored_runs(server) == [("", ["load"])]
+
+
+def post(server, document):
+    assert server.http.post("/v1/traces", json=document).status_code == 200
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["by id", "by history"])
+@pytest.mark.parametrize("write", chats.LOGS[:2])
+def test_customers_who_say_the_same_each_get_one_run(server, write, named):
+    for document in chats.interleaved(write, named) * 2:
+        post(server, document)
+    runs = list(server.book.experiences())
+    assert sorted(map(chats.story, runs), key=str) == [chats.whole(chats.turns_of(key)) for key in "abc"]
+    assert {run.tokens for run in runs} == {700}
+    assert not named or {run.id for run in runs} == set("abc")
+
+
+@pytest.mark.parametrize("order", ["0123", "0312", "3210", "1032"])
+def test_turns_may_come_in_any_order_and_feedback_at_any_time(server, order):
+    documents = list(chats.trace_for_each_turn(chats.turns_of("a"), "a", True))
+    for at in order:
+        post(server, documents[int(at)])
+        if at == order[1]:
+            server.book.feedback("a", success=False)
+    [run] = server.book.experiences()
+    assert (chats.story(run), run.success) == (chats.whole(chats.turns_of("a")), False)
+    server.book.forget("a")
+    assert kept(server) == []
+
+
+def test_a_conversation_goes_on_after_its_spans_have_expired(server):
+    documents = list(chats.trace_for_each_turn(chats.turns_of("a"), "a", True))
+    for document in [*documents[:2], documents[1], *documents[2:]]:
+        post(server, document)
+        server.app.state.collector.sweep(kept=0)
+        assert kept(server) == []
+    assert list(map(chats.story, server.book.experiences())) == [chats.whole(chats.turns_of("a"))]
+
+
+def test_a_pause_for_approval_continues_the_run(server):
+    for document in chats.paused({}):
+        post(server, document)
+    [run] = server.book.experiences()
+    assert (run.id, run.success, [step.result for step in run.steps]) == ("s", None, ["cancelled"])
+
+
+def test_a_next_turn_reads_no_earlier_one(server, monkeypatch):
+    first, *later = chats.trace_for_each_turn(chats.turns_of("a"), "a", True)
+    post(server, first)
+    with monkeypatch.context() as patch:
+        patch.delattr("lessonbook.store.spans.SpanStore.parts_of")
+        patch.delattr("lessonbook.store.runs.RunStore.find")
+        for document in later:
+            post(server, document)
+    assert server.book.experience("a").user_messages == chats.SAID

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lessonbook.cli.common import Redact, Target, answer, command, open_book
+from lessonbook.cli.common import Redact, Target, answer, command
 from lessonbook.errors import StoreError, UsageError
 from lessonbook.text.plurals import counted
 
@@ -27,7 +27,7 @@ def feedback(
         raise UsageError("Feedback needs at least one of --success, --failure, --score and --note.")
     if score is not None and not math.isfinite(score):
         raise UsageError(f"--score must be a finite number, not {score}.")
-    with open_book(at.db, redact=redact) as book:
+    with at.connect(redact=redact) as book:
         book.feedback(id, success=success, score=score, note=note, scope=at.scope)
         if book.recorder.is_waiting(at.scope, id):
             raise StoreError(

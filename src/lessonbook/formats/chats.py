@@ -1,12 +1,13 @@
 """Logs with a record for each run, or for each request to the model: messages, or plain columns."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any
 
 from lessonbook.errors import LogError
 from lessonbook.formats import mini_swe_agent
+from lessonbook.formats.core.conversations import LoggedPart, has_outcome
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import Entry
 from lessonbook.formats.core.fields import (
@@ -40,7 +41,7 @@ from lessonbook.formats.core.shell import repository_of_task
 from lessonbook.formats.core.text_calls import ADVICE, read_messages
 from lessonbook.formats.core.times import parse_duration, parse_time, timing
 from lessonbook.formats.core.unread import UnreadOutcomes
-from lessonbook.formats.core.usage import dollars, message_usage, model_name, usage_in
+from lessonbook.formats.core.usage import Usage, dollars, message_usage, model_name, usage_in
 from lessonbook.records import Experience
 from lessonbook.text.tool_errors import is_no_error
 
@@ -63,6 +64,7 @@ _REPOSITORIES = ("repository", "repo", "instance.repo")
 _STEPS = ("steps", "tool_calls", "calls", "actions")
 _REPLIES = ("response", "output", "completion", "choices")
 _CALL_LIST = re.compile(r"\w*(?:toolcalls|functioncalls|tooluses?|toolinvocations)|(?:intermediate)?steps|actions")
+_MAX_BUFFERED = 32
 _KNOWN_LISTS = frozenset(map(normalize_name, (*_STEPS, *_REPLIES, "tools")))
 
 
@@ -70,6 +72,8 @@ class Chats(Reader):
     def __init__(self, log: Log) -> None:
         super().__init__(log)
         self._series = SnapshotSeries()
+        self._parts: deque[LoggedPart] = deque()
+        """Those that wait for later records to show the scale of the scores."""
         self._occurrences: Counter[str] = Counter()
         self._sessions: dict[str, str] = {}
         self._highest = 0.0
@@ -96,6 +100,8 @@ class Chats(Reader):
         if not conversation.instructions:
             instructions = record.first(*_SYSTEMS) or (_policy(entry.header) if entry.header else None)
             conversation.say("system", text_of(instructions))
+        if not conversation.model and (model := model_name(dig(entry.header, "info", "agent_info", "llm"))):
+            conversation.charge(Usage(model), 0)
         return self.add_run(conversation, record, request=replied)
 
     def add_run(
@@ -120,9 +126,9 @@ class Chats(Reader):
         if not request and not self.log.fields.outcome:  # The status of a request is not that of its run.
             if details["success"] is None and details["score"] is None and succeeded(record):
                 details["success"] = True
-            has_outcome = (details["success"], details["score"]) != (None, None)
-            self._labels.note(record, has_outcome=has_outcome)
-            if not has_outcome:
+            is_decided = (details["success"], details["score"]) != (None, None)
+            self._labels.note(record, has_outcome=is_decided)
+            if not is_decided:
                 self.unread_outcomes.note(record.raw)
         if judged:
             details["judged"] = True
@@ -140,17 +146,38 @@ class Chats(Reader):
         conversation.locate(repository=record.first(*_REPOSITORIES), cwd=record.first("cwd"))
         conversation.locate(repository=repository_of_task(record.name(*GROUPS) or own))
         run = conversation.run(id=own or self._derived_id(conversation, record, details), **details)
-        if not run.group and not self.log.fields.group and (session := record.name(*SESSION_IDS)):
+        session = record.name(*SESSION_IDS[1:]) or record.name("session_id")
+        is_attempt = bool(record.name(*GROUPS))
+        if not run.group and not self.log.fields.group and session:
             run = self._in_session(run, session)
         self.log.joins.add_run(run.id, record, self.log.name)
         self._highest = max(self._highest, run.score or 0)
+        if session and not is_attempt and (not self.log.fields.id or own == session):
+            is_loose = not record.name(*SESSION_IDS[1:])  # A session may be a day of separate tasks.
+            if (
+                not self.log.fields.group
+                and not has_outcome(run)
+                and "timestamp" in details
+                and not run.user_messages[1:]
+            ):
+                run = run.model_copy(update={"group": session})  # By this, a later import knows a further turn.
+            part = LoggedPart(
+                run=run,
+                conversation=session,
+                has_history=True,
+                is_total=not request,
+                is_whole=not request and (has_outcome(run) or (is_loose and bool(run.instructions))),
+            )
+            self._parts.append(part)
+            return self._pass_on(keep=_MAX_BUFFERED)
         # Each request has an id of its own, though all belong to one run.
         key = own if own and not request else run.task
         is_numbered_trial = not own and details["group"] and _trial(record)
-        return self._with_success(self._series.add(run, None if is_numbered_trial else key))
+        return self._with_success(self._series.add(run, None if is_numbered_trial else key, is_total=not request))
 
     def finish(self) -> Iterable[LogItem]:
         yield from self._with_success(self._series.finish())
+        yield from self._pass_on(keep=0)
         for name in sorted(self._missing_fields):
             yield self.log.skip(None, f"no run has the field {name!r}; check its name")
         unclear = [self.log.skip(None, reason) for reason in self._labels.warnings()]
@@ -165,6 +192,13 @@ class Chats(Reader):
         if self._unclear_time:
             fix = "write dates as 2025-01-31 and durations as 1234.5"
             yield self.log.skip(None, f"times such as {self._unclear_time!r} are unclear and were left out; {fix}")
+
+    def _pass_on(self, keep: int) -> list[Experience]:
+        ended: list[Experience] = []
+        while len(self._parts) > keep:
+            part = self._parts.popleft()
+            ended += self.log.conversations.add(part.model_copy(update={"run": self._with_success([part.run])[0]}))
+        return ended
 
     def _in_session(self, run: Experience, session: str) -> Experience:
         """Groups the run by its session. If that id is also the run's own, only later runs of the session join it."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from lessonbook.errors import LogError
 from lessonbook.formats.atif import belongs_to_trial
 from lessonbook.formats.core.archives import is_archive
+from lessonbook.formats.core.conversations import Conversations
 from lessonbook.formats.core.fields import Fields
 from lessonbook.formats.core.joins import Joins
 from lessonbook.formats.core.reader import Log, LogItem
@@ -106,8 +107,9 @@ class _Import:
     def __init__(self, fields: Fields, progress: ProgressCallback | None, files: list[Path | None]) -> None:
         self.empty_files: dict[str, str] = {}
         """The files that yielded nothing, each with the reason."""
-        self._fields, self._progress, self._traces = fields, progress, Traces(fields.outcome)
+        self._fields, self._progress, self._traces = fields, progress, Traces(fields)
         self._joins, self._is_several = Joins(), len(files) > 1
+        self._conversations = Conversations(self._joins.merged_into)
         sizes = [file.stat().st_size for file in files if file and file.is_file()]
         self._done, self._total = 0, sum(sizes) if len(sizes) == len(files) else None
 
@@ -118,11 +120,16 @@ class _Import:
                 self._advance(file.stat().st_size)
                 self.empty_files[name] = "not a log, going by its extension"
             else:
-                yield from self._file(Log(name, self._fields, self._traces, file, self._joins), parts)
+                yield from self._file(
+                    Log(name, self._fields, self._traces, file, self._joins, self._conversations), parts
+                )
+        yield from self._conversations.finish()
         for found in self._traces.finish():
             if isinstance(found, Skipped) and self.empty_files.get(found.file, "").endswith(f"({_NO_TRACE})"):
                 self.empty_files[found.file] = f"no run found ({found.reason})"
             yield found
+        self._joins.merged_into |= self._traces.merged_into
+        self._joins.unread += self._traces.unread
         yield from self._joins.outcomes()
         for name in self._traces.productive:
             self.empty_files.pop(name, None)
@@ -130,7 +137,7 @@ class _Import:
     def _file(self, log: Log, parts: list[Path | None]) -> Iterator[LogItem]:
         """Reads one file. Bad lines are reported only once it proves to be a log; otherwise one error is enough."""
         bad: list[Skipped] = []
-        productive, rows = False, len(self._joins.rows)
+        productive, rows, held = False, len(self._joins.rows), self._conversations.count
         for found in self._contents(log, parts):
             if isinstance(found, Skipped) and not productive:
                 bad.append(found)
@@ -138,6 +145,7 @@ class _Import:
                 yield from (*bad, found)
                 bad, productive = [], True
         traced = log.name in self._traces.files
+        productive = productive or self._conversations.count > held
         has_rows = len(self._joins.rows) > rows
         # Outcomes without an id are of use only beside runs, which may be in another file.
         productive = productive or any(row.outcome.id or self._is_several for row in self._joins.rows[rows:])

@@ -9,11 +9,12 @@ from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.times import parse_time
+from lessonbook.formats.core.usage import dollars, model_name
 from lessonbook.records import as_text
 from lessonbook.text.tool_errors import is_no_error
 
 _KINDS: dict[str, Any] = {"llm": "model", "tool": "tool"}
-_GROUPS = ("reference_example_id", "extra.thread_id", "extra.session_id", "extra.conversation_id")
+_THREADS = ("extra.thread_id", "extra.session_id", "extra.conversation_id")
 
 
 class LangSmith(TraceReader):
@@ -32,6 +33,7 @@ class LangSmith(TraceReader):
         error = None if is_no_error(error) else error
         kind = _KINDS.get(str(run.first("run_type")).lower(), "agent" if run.has("run_type") and not parent else None)
         usage = run.first("total_tokens") or dig(outputs, "usage") or dig(outputs, "usage_metadata")
+        fields = self.log.fields
         span = Span(
             trace=trace,
             id=own,
@@ -45,7 +47,10 @@ class LangSmith(TraceReader):
             error=as_text(error) if error or run.keys.get("status") == "error" else None,
             call_id=as_text(dig(outputs, "call_id")) or None,
             tokens=tokens_in(usage) or (0 if kind == "tool" else Conversation(reply_in(outputs)).tokens),
-            group=run.name(self.log.fields.group) if self.log.fields.group else run.name(*_GROUPS),
+            model=model_name(run.first("extra.ls_model_name", "extra.invocation_params.model")),
+            cost=dollars(run.first("total_cost")),
+            conversation=run.name(fields.id) if fields.id else run.name(*_THREADS),
+            group=run.name(fields.group) if fields.group else run.name("reference_example_id", *_THREADS),
             user=run.name(*USERS),
         )
         yield span

@@ -5,28 +5,22 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from lessonbook.formats.core.attributes import ARGUMENTS, CONVERSATIONS, RESULTS, call_id_of, kind_of, name_of, pick
 from lessonbook.formats.core.dialects import CALL_KEYS, RESULT_KEYS
-from lessonbook.formats.core.fields import RawRecord, as_log_errors, decode_json, dig, number, tokens_in
+from lessonbook.formats.core.fields import Fields, RawRecord, as_log_errors, decode_json, dig, number, tokens_in
 from lessonbook.formats.core.messages import text_of
 from lessonbook.formats.core.reader import TraceReader
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.times import parse_time
 from lessonbook.formats.core.traces import Traces
+from lessonbook.formats.core.usage import dollars, model_name
 from lessonbook.records import Experience, as_text
 
 _SCOPES = ("scopeSpans", "instrumentationLibrarySpans")
-_KINDS: dict[str, Any] = {
-    **dict.fromkeys(("chat", "text_completion", "generate_content", "llm", "completion"), "model"),
-    **dict.fromkeys(("execute_tool", "tool"), "tool"),
-    **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent"), "agent"),
-}
-_KIND_KEYS = ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind", "llm.request.type")
-_TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
-_CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
-_INPUTS = ("gen_ai.tool.call.arguments", "tool_arguments", "ai.toolCall.args")
-_OUTPUTS = ("gen_ai.tool.call.result", "tool_response", "ai.toolCall.result")
 _PLAIN_INPUTS = ("input.value", "gen_ai.prompt", "ai.prompt.messages", "ai.prompt", "traceloop.entity.input")
+_ADK = ("gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response")
+_MODELS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model", "ai.model.id")
 _PLAIN_OUTPUTS = (
     *("pydantic_ai.all_messages", "output.value", "gen_ai.completion", "traceloop.entity.output"),
     *("ai.response.text", "ai.response.object"),
@@ -42,10 +36,10 @@ _Events = list[tuple[str, dict[str, Any]]]
 
 
 def from_otlp(*documents: Mapping[str, Any]) -> list[Experience]:
-    """Converts OpenTelemetry traces into runs. A trace that is incomplete or has no content is left out.
+    """Converts OpenTelemetry traces into runs, one for each conversation. A trace with no content is left out.
 
     Args:
-        *documents: Parsed OTLP JSON. Pass all the documents that hold spans of one trace in the same call.
+        *documents: Parsed OTLP JSON. Pass all the documents that hold spans of one conversation in the same call.
 
     Raises:
         LogError: A document is malformed.
@@ -66,43 +60,49 @@ class Otlp(TraceReader):
         return record.has("resourceSpans", *_SCOPES) or bool(record.first("batches.0.resource", "trace.resourceSpans"))
 
     def parts(self, record: RawRecord) -> Iterable[Span | Score]:
-        return spans_and_scores(record.raw, self.log.fields.group)
+        return spans_and_scores(record.raw, self.log.fields)
 
 
-def spans_and_scores(document: Mapping[str, Any], group: str | None = None) -> Iterator[Span | Score]:
-    """The spans and scores in a document. `group` names the attribute that ties runs together."""
+def spans_and_scores(document: Mapping[str, Any], fields: Fields | None = None) -> Iterator[Span | Score]:
+    """The spans and scores in a document. `fields` may name the attributes of the conversation and the group."""
     for resource in RawRecord(document).first("resourceSpans", "batches", "trace.resourceSpans") or [document]:
         for scope in RawRecord(resource).first(*_SCOPES) or ():
             for raw in scope.get("spans") or ():
                 tags = _attributes(raw)
                 events = [(event.get("name", ""), _attributes(event)) for event in raw.get("events") or ()]
-                yield (span := _span(RawRecord(raw), tags, events, group))
+                yield (span := _span(RawRecord(raw), tags, events, fields or Fields()))
                 yield from _scores(span, tags, events)
 
 
 def _scores(span: Span, tags: dict[str, Any], events: _Events) -> Iterator[Score]:
     for name, event in events:
         if name == "gen_ai.evaluation.result":
-            value = _pick(event, "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
+            value = pick(event, "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
             yield Score(span.trace, str(event.get("gen_ai.evaluation.name")), value, by_model=True)
     for match in filter(None, map(_FEEDBACK.fullmatch, tags)):
         name, start = match[0], match[1]
-        value, judge = _pick(tags, f"{start}.score", f"{start}.label"), tags.get(f"{start}.annotator_kind")
+        value, judge = pick(tags, f"{start}.score", f"{start}.label"), tags.get(f"{start}.annotator_kind")
         comment = tags.get(f"{start}.explanation") if judge == "HUMAN" else None
         judged = None if start.startswith("trace") else span.id
         yield Score(span.trace, str(tags[name]), value, judged, comment, by_model=judge not in ("HUMAN", "CODE"))
 
 
-def _span(record: RawRecord, tags: dict[str, Any], events: _Events, group: str | None) -> Span:
+def _span(record: RawRecord, tags: dict[str, Any], events: _Events, fields: Fields) -> Span:
     for name, event in events:
         tags = event | tags if name.startswith(("gen_ai.client.inference", "gen_ai.content")) else tags
-    kind = _kind(tags)
-    name = _pick(tags, *_TOOL_NAMES) or str(record.first("name") or "").removeprefix("execute_tool ")
+    name = str(record.first("name") or "")
+    kind = kind_of(tags, name)
     # The messages of a tool's span only repeat its call and result, which the model's spans already have.
     inputs, outputs = (None, None) if kind == "tool" else _messages(tags, events)
-    given, returned = _pick(tags, *_INPUTS) or inputs or _pick(tags, *_PLAIN_INPUTS), _pick(tags, *_OUTPUTS)
+    given, returned = pick(tags, *ARGUMENTS) or inputs or pick(tags, *_PLAIN_INPUTS), pick(tags, *RESULTS)
     if returned is None:
-        returned = outputs or _pick(tags, *_PLAIN_OUTPUTS)
+        returned = outputs or pick(tags, *_PLAIN_OUTPUTS)
+    if kind == "model":  # ADK writes {} where it may not record content.
+        given, returned = (
+            given or decode_json(tags.get(_ADK[0])) or None,
+            returned or decode_json(tags.get(_ADK[1])) or None,
+        )
+    conversation = as_text(pick(tags, *CONVERSATIONS)) or None
     usage = tags.get("llm.token_count.total") or {key: tags.get(f"gen_ai.usage.{key}") for key in _USAGE}
     trace, own = _hex(record.first("traceId")), _hex(record.first("spanId"))
     if not trace or not own:
@@ -112,27 +112,21 @@ def _span(record: RawRecord, tags: dict[str, Any], events: _Events, group: str |
         id=own,
         parent=_hex(record.first("parentSpanId")),
         kind=kind,
-        name=str(name),
+        name=name_of(tags, name),
         start=parse_time(record.first("startTimeUnixNano")),
         end=parse_time(record.first("endTimeUnixNano")),
         input=given,
         output=returned,
         error=_error(record.first("status") or {}, tags, events),
-        call_id=as_text(_pick(tags, *_CALL_IDS)) or None,
+        call_id=call_id_of(tags),
         instructions=text_of(decode_json(tags.get("gen_ai.system_instructions"))),
         tokens=tokens_in(usage),
-        group=RawRecord(tags).name(group)
-        if group
-        else as_text(_pick(tags, "gen_ai.conversation.id", "session.id")) or None,
-        user=as_text(_pick(tags, "user.id", "enduser.id", "langfuse.user.id")) or None,
+        model=model_name(pick(tags, *_MODELS)),
+        cost=dollars(pick(tags, "llm.cost.total", "gen_ai.usage.cost", "operation.cost")),
+        conversation=RawRecord(tags).name(fields.id) if fields.id else conversation,
+        group=RawRecord(tags).name(fields.group) if fields.group else conversation,
+        user=as_text(pick(tags, "user.id", "enduser.id", "langfuse.user.id")) or None,
     )
-
-
-def _kind(tags: dict[str, Any]) -> Any:
-    if (stated := _pick(tags, *_KIND_KEYS)) is not None:
-        return _KINDS.get(str(stated).lower())
-    asks = _pick(tags, "gen_ai.request.model", "gen_ai.input.messages", "ai.prompt.messages")
-    return "tool" if _pick(tags, *_TOOL_NAMES[:3]) else "model" if asks else None
 
 
 def _messages(tags: dict[str, Any], events: _Events) -> tuple[Any, Any]:
@@ -159,13 +153,6 @@ def _hex(value: Any) -> str | None:
     if value and not _HEX.fullmatch(value) and len(value) in (12, 24):
         value = base64.b64decode(value).hex()
     return value.lower() if value and value.strip("0") else None
-
-
-def _pick(tags: dict[str, Any], *keys: str) -> Any:
-    for key in keys:
-        if key in tags and tags[key] not in (None, ""):
-            return tags[key]
-    return None
 
 
 def _attributes(holder: dict[str, Any], key: str = "attributes") -> dict[str, Any]:

@@ -15,23 +15,23 @@ from pydantic import TypeAdapter
 
 from lessonbook.backends import LocalBackend
 from lessonbook.errors import LogError, StoreError
+from lessonbook.formats.core.conversations import LoggedPart, Mark, best_match, holds, join
 from lessonbook.formats.core.fields import as_log_errors
 from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.otlp import spans_and_scores
-from lessonbook.growth import RunOutline
 from lessonbook.recording.serialize import redacted, serialize_run, storable_name
-from lessonbook.records import Experience, Skipped, digest
-from lessonbook.store import StoredRun
-from lessonbook.store.spans import SpanStore
+from lessonbook.records import Experience, Part, Skipped, as_text, digest
+from lessonbook.store.spans import KeptPart, SpanStore
+from lessonbook.text.asked_secrets import without_asked_secret
 
 ROOT_SPAN_TIMEOUT_S = 60.0
 """Seconds to wait for the root span before converting a trace. The root may be in another service, or lost."""
 SPAN_RETENTION_S = 24 * 3600.0
 """Seconds after its last span for which a trace can still grow."""
 _MAX_CANDIDATES = 50
-"""How many recent runs with the same task are checked for one that a trace continues."""
+"""How many conversations that have said the same are checked for the one that a trace continues."""
 _ID_FIELDS = ("trace", "id", "parent", "span")
 _SPAN, _SCORE = TypeAdapter(Span), TypeAdapter(Score)
 
@@ -46,7 +46,7 @@ class Collector:
     def receive(self, scope: str, document: Mapping[str, Any]) -> list[str]:
         """Stores an OTLP request's spans, and converts the traces that have their root.
 
-        When this returns, the spans are on disk. It returns the reasons why any complete trace gave no run.
+        When this returns, the spans are on disk. It returns what was wrong with any complete trace.
         """
         by_trace: dict[str, list[Span | Score]] = defaultdict(list)
         with as_log_errors():
@@ -93,78 +93,113 @@ class Collector:
         """Serializes the fields that a run is built from, redacted. Other attributes never reach the disk."""
         fields = vars(part)
         clean = redacted(fields, self._backend.redactor) | {name: fields[name] for name in _ID_FIELDS if name in fields}
-        for name in ("group", "user"):
+        for name in ("conversation", "group", "user"):
             if fields.get(name):
                 clean[name] = storable_name(fields[name], self._backend.redactor)
         return orjson.dumps(clean)
 
     def _convert_to_run(self, conn: sa.Connection, scope: str, trace: str) -> list[str]:
-        """Converts a trace's spans to runs, and stores them. Returns the reasons if there was no run in it."""
+        """Converts a trace's spans, and stores them in the run of their conversation. Returns what was wrong."""
         if (pending := self._spans.unconverted(conn, scope, trace)) is None:
             return []
-        parts = [_unpack(body) for body in pending.bodies]
-        is_single_request = [part.kind for part in parts if isinstance(part, Span) and part.kind] == ["model"]
         traces = Traces()
-        for part in parts:
-            traces.add(part, "", None)
-        found = list(traces.finish())
-        runs = [item for item in found if isinstance(item, Experience)]
-        if not runs:
-            self._spans.mark_converted(conn, scope, trace, pending.seq, None)
-            reasons = [item.reason for item in found if isinstance(item, Skipped)]
+        for body in pending.bodies:
+            traces.add(_unpack(body), "", None)
+        found = list(traces.parts())
+        reasons = [item.reason for item in found if isinstance(item, Skipped)]
+        part = next((item for item in found if isinstance(item, LoggedPart)), None)
+        if part is None:
+            self._spans.give_up(conn, scope, trace)
             for reason in reasons:
                 self._faults.note("make a run of a trace", LogError(reason))
             return reasons
-        main, task_digest = runs[0], digest(runs[0].task) if is_single_request else None
-        earlier = next(self._store.runs.numbered(scope, [] if pending.seq is None else [pending.seq]), None)
-        seq = self._save(conn, scope, main, earlier or self._find_continued_run(conn, scope, main, task_digest))
-        for run in runs[1:]:
-            self._save(conn, scope, run, earlier and self._store.runs.find(scope, run.id))
-        if seq is None:
+        if pending.seq is None:
+            self._add_part(conn, scope, trace, part)
+        else:
+            self._rebuild(conn, scope, pending.seq, trace, part)
+        for run in (item for item in found if isinstance(item, Experience)):
+            stored = self._store.runs.find(scope, run.id) if pending.seq else None
+            if stored is None:
+                self._backend.ingester.import_runs(scope, [run])
+            elif len(run.steps) >= len(stored.run.steps):
+                self._store.runs.replace(conn, scope, stored.seq, serialize_run(run, self._backend.redactor))
+        return reasons
+
+    def _add_part(self, conn: sa.Connection, scope: str, trace: str, part: LoggedPart) -> None:
+        opening = _opening(part, part.before)
+        kept = self._spans.parts_with(conn, scope, opening, _MAX_CANDIDATES) if opening else []
+        candidates = [LoggedPart.model_validate_json(one.body) for one in kept[: 1 if part.conversation else None]]
+        if (at := best_match(part, candidates)) is not None:
+            self._continue(conn, scope, kept[at], candidates[at], trace, part)
+            return
+        stored = self._store.runs.find(scope, part.conversation) if part.conversation and not kept else None
+        if stored and part.can_join(stored.run):
+            is_kept = bool(self._spans.parts_of(conn, stored.seq))
+            if stored.run.origin != "imported" or (not is_kept and holds(stored.run, part.run)):
+                self._spans.drop(conn, scope, trace)  # The agent records it itself, or it was sent again.
+                return
+            if not is_kept:  # Its spans have expired, or it came from a file.
+                self._keep(conn, scope, f"run {stored.seq}", stored.seq, LoggedPart(run=stored.run))
+            self._rebuild(conn, scope, stored.seq, trace, part)
+        else:
+            self._start(conn, scope, trace, part)
+
+    def _start(self, conn: sa.Connection, scope: str, trace: str, part: LoggedPart) -> None:
+        ids = [*filter(None, [part.conversation]), part.run.id]
+        taken = self._store.runs.fingerprints(scope, ids)
+        part = _with_id(part, next((id for id in ids if id not in taken), part.run.id))
+        self._backend.ingester.import_runs(scope, [part.run])
+        entry = self._store.runs.fingerprints(scope, [part.run.id]).get(part.run.id)
+        if entry is None or part.run.id in taken:  # The import has reconciled it with the run that has its id.
             self._spans.drop(conn, scope, trace)
         else:
-            self._spans.mark_converted(conn, scope, trace, seq, task_digest)
-        return []
+            self._keep(conn, scope, trace, entry[0], part)
+            self._spans.set_opening(conn, scope, trace, _opening(part, part.after))
 
-    def _find_continued_run(
-        self, conn: sa.Connection, scope: str, run: Experience, task_digest: str | None
-    ) -> StoredRun | None:
-        """Returns the stored run that this one continues, if any.
+    def _continue(
+        self, conn: sa.Connection, scope: str, kept: KeptPart, previous: LoggedPart, trace: str, part: LoggedPart
+    ) -> None:
+        """A plain next turn is appended, at a cost that does not grow with the turns before it."""
+        head = self._store.parts.head(scope, previous.run.id)
+        if not (head and head.seq == kept.seq and part.only_adds_to(previous.run)):
+            self._rebuild(conn, scope, kept.seq, trace, part)
+            return
+        part = _with_id(part, previous.run.id)
+        said = without_asked_secret(as_text(previous.run.output), part.run.task)
+        serialized = serialize_run(part.run.model_copy(update={"input": said}), self._backend.redactor)
+        self._store.runs.append(conn, scope, head, serialized, Part(conversation=part.run.id))
+        self._keep(conn, scope, trace, kept.seq, part)
+        self._spans.set_opening(conn, scope, kept.trace, None)
+        self._spans.set_opening(conn, scope, trace, _opening(part, part.after))
 
-        With no span around the agent, each model request is its own trace, and repeats the calls of the one before.
-        """
-        if task_digest is None or not (run.steps or run.turns):
-            return None
-        outline = RunOutline.of(run)
-        candidates = self._store.runs.numbered(
-            scope, self._spans.runs_with_task(conn, scope, task_digest, _MAX_CANDIDATES)
-        )
-        growing = [stored for stored in candidates if stored.run.success is None]
-        return next((old for old in reversed(growing) if _is_later(run, outline, old.run)), None)
+    def _rebuild(self, conn: sa.Connection, scope: str, seq: int, trace: str, part: LoggedPart) -> None:
+        """Joins a run anew from its parts, since this one changes an earlier one, or came out of order."""
+        stored = next(self._store.runs.numbered(scope, [seq]), None)
+        if stored is None:  # It has been trimmed.
+            self._start(conn, scope, trace, part)
+            return
+        parts = {one.trace: LoggedPart.model_validate_json(one.body) for one in self._spans.parts_of(conn, seq)}
+        if trace not in parts or len(part.run.steps) >= len(parts[trace].run.steps):
+            parts[trace] = _with_id(part, stored.run.id)
+        self._keep(conn, scope, trace, seq, parts[trace])
+        order = sorted(parts, key=lambda name: parts[name].run.timestamp)
+        run = join([parts[name] for name in order], stored.run.id)
+        self._store.runs.replace(conn, scope, seq, serialize_run(run, self._backend.redactor))
+        for name in order[-2:]:
+            opening = _opening(parts[name], parts[name].after) if name == order[-1] else None
+            self._spans.set_opening(conn, scope, name, opening)
 
-    def _save(self, conn: sa.Connection, scope: str, run: Experience, earlier: StoredRun | None) -> int | None:
-        """Stores a run and returns its number, or None if its id was taken and the import logic reconciled it."""
-        if earlier is None:
-            is_new = not self._store.runs.fingerprints(scope, [run.id])
-            self._backend.ingester.import_runs(scope, [run])
-            entry = self._store.runs.fingerprints(scope, [run.id]).get(run.id)
-            return entry[0] if entry and is_new else None
-        if len(run.steps) >= len(earlier.run.steps):
-            start = {"id": earlier.run.id, "timestamp": min(run.timestamp, earlier.run.timestamp)}
-            self._store.runs.replace(
-                conn, scope, earlier.seq, serialize_run(run.model_copy(update=start), self._backend.redactor)
-            )
-        return earlier.seq
+    def _keep(self, conn: sa.Connection, scope: str, trace: str, seq: int, part: LoggedPart) -> None:
+        self._spans.keep_part(conn, scope, trace, seq, part.model_dump_json().encode())
 
 
-def _is_later(run: Experience, outline: RunOutline, old: Experience) -> bool:
-    """Returns whether `run` is a later state of `old`. A last request adds no call, only the result of one."""
-    before = RunOutline.of(old)
-    return outline.extends(before) or (outline == before and _unanswered(old) > _unanswered(run))
+def _opening(part: LoggedPart, mark: Mark | None) -> str | None:
+    """What ties a trace to the next of its conversation."""
+    return digest(f"{part.conversation} {part.run.user}") if part.conversation else mark and mark.words
 
 
-def _unanswered(run: Experience) -> int:
-    return sum(step.result is None and step.error is None for step in run.steps)
+def _with_id(part: LoggedPart, id: str) -> LoggedPart:
+    return part.model_copy(update={"run": part.run.model_copy(update={"id": id})})
 
 
 def _unpack(body: bytes) -> Span | Score:

@@ -47,6 +47,14 @@ def is_message(value: object) -> bool:
     return is_paired or kind.endswith(_HOSTED) or (kind == "reasoning" and "summary" in value)
 
 
+def is_reply(message: Any) -> bool:
+    """Whether the model wrote this message or item."""
+    if not isinstance(message, dict):
+        return False
+    is_call = str(message.get("type")).endswith(CALLS)
+    return is_call or role_of(unwrapped(message)) == "assistant" or message.get("kind") == "response"
+
+
 def is_result(block: Mapping[str, Any]) -> bool:
     return str(block.get("type")).endswith(RESULTS) or isinstance(first(block, RESULT_KEYS), dict)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lessonbook.formats.core.conversations import Conversations
 from lessonbook.formats.core.documents import Damage, Entry
 from lessonbook.formats.core.fields import Fields, RawRecord
 from lessonbook.formats.core.joins import Joins
@@ -17,13 +18,14 @@ LogItem = Experience | Outcome | Skipped
 
 @dataclass(frozen=True)
 class Log:
-    """The file that is being read. `traces` is shared, since one trace may span several files."""
+    """The file that is being read. `traces`, `joins` and `conversations` are shared by the files of an import."""
 
     name: str
     fields: Fields
     traces: Traces
     path: Path | None = None
     joins: Joins = field(default_factory=Joins)
+    conversations: Conversations = field(default_factory=Conversations)
 
     def skip(self, line: int | None, reason: str) -> Skipped:
         return Skipped(file=self.name, line=line, reason=reason)

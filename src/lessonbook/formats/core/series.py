@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from lessonbook.formats.core.fields import content_hash
+from lessonbook.formats.core.usage import Usage
 from lessonbook.growth import RunOutline
 from lessonbook.records import Experience
 
@@ -17,6 +19,12 @@ class _GrowingRun(NamedTuple):
 
     outline: RunOutline
     start: dict[str, Any]
+    user: str | None
+    results: str
+    """A hash of the results of its first `answered` calls."""
+    answered: int
+    usage: Usage
+    step_usage: dict[int, Usage]
 
 
 class SnapshotSeries:
@@ -27,21 +35,21 @@ class SnapshotSeries:
         self._buffer: list[Experience] = []
         self._mid_call: dict[str, Experience] = {}
 
-    def add(self, run: Experience, key: str | None) -> list[Experience]:
-        """Returns the runs that are ready. A run may continue an earlier one with the same `key` and no outcome."""
+    def add(self, run: Experience, key: str | None, *, is_total: bool = True) -> list[Experience]:
+        """Returns the runs that are ready. A run may continue an earlier one with the same `key` and no outcome.
+
+        Unless `is_total`, its usage is only that of its last request.
+        """
         growing = run.success is None and run.score is None
         if key is not None and (growing or hash(key) in self._open):
             outline, candidates = RunOutline.of(run), self._open.setdefault(hash(key), [])
-            earlier = next((old for old in reversed(candidates) if outline.extends(old.outline)), None)
-            if earlier:
+            if earlier := _continued(run, outline, candidates):
                 candidates.remove(earlier)
-                run = run.model_copy(update=earlier.start)
+                run = run.model_copy(update=earlier.start | ({} if is_total else _usage_so_far(earlier, run)))
                 self._mid_call.pop(run.id, None)
                 self._buffer = [buffered for buffered in self._buffer if buffered.id != run.id]
             if growing:
-                candidates.append(
-                    _GrowingRun(outline, {name: getattr(run, name) for name in _START & run.model_fields_set})
-                )
+                candidates.append(_remembered(run, outline))
                 del candidates[:-_MAX_CANDIDATES]
                 if _awaits_result(run) and self._mid_call.setdefault(run.id, run) is run:
                     overflow = len(self._mid_call) > _MAX_MID_CALL
@@ -53,6 +61,47 @@ class SnapshotSeries:
 
     def finish(self) -> list[Experience]:
         return [*self._buffer, *self._mid_call.values()]
+
+
+def _remembered(run: Experience, outline: RunOutline) -> _GrowingRun:
+    start = {name: getattr(run, name) for name in _START & run.model_fields_set}
+    answered = next(
+        (at for at, step in enumerate(run.steps) if step.result is None and step.error is None), len(run.steps)
+    )
+    step_usage = {
+        at: Usage(step.model, step.tokens, step.cost) for at, step in enumerate(run.steps) if step.model or step.tokens
+    }
+    usage = Usage(run.model, run.tokens, run.cost)
+    return _GrowingRun(outline, start, run.user, _results(run, answered), answered, usage, step_usage)
+
+
+def _results(run: Experience, count: int) -> str:
+    return content_hash([(step.result, step.error) for step in run.steps[:count]])
+
+
+def _continued(run: Experience, outline: RunOutline, candidates: list[_GrowingRun]) -> _GrowingRun | None:
+    """Of the people who said the same, this is the one whose calls gave the same, and who had come furthest."""
+    fitting: list[_GrowingRun] = [
+        old
+        for old in reversed(candidates)
+        if outline.extends(old.outline) and (old.user == run.user or None in (old.user, run.user))
+    ]
+    if len(fitting) < 2:
+        return next(iter(fitting), None)
+    results = {count: _results(run, count) for count in {old.answered for old in fitting}}
+    ranks = [(old.results == results[old.answered], sum(map(len, old.outline))) for old in fitting]
+    return fitting[ranks.index(max(ranks))]
+
+
+def _usage_so_far(earlier: _GrowingRun, run: Experience) -> dict[str, Any]:
+    steps = list(run.steps)
+    for at, usage in earlier.step_usage.items():
+        steps[at] = steps[at].model_copy(update=usage._asdict())
+    return {
+        "steps": steps,
+        "tokens": (earlier.usage.tokens or 0) + (run.tokens or 0) or None,
+        "cost": (earlier.usage.cost or 0) + (run.cost or 0) or None,
+    }
 
 
 def _awaits_result(run: Experience) -> bool:

@@ -1,16 +1,18 @@
 """Rebuilds a run from the spans of a trace, whichever tool recorded them."""
 
 import ast
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.fields import OUTPUTS, TASKS, RawRecord, decode_json
 from lessonbook.formats.core.messages import Conversation, reply_in, step_outcome, text_of, tool_reply
+from lessonbook.formats.core.text_calls import refuse_unread_calls, with_text_calls
+from lessonbook.formats.core.timeline import Timeline, ToolCall, is_flag
 from lessonbook.formats.core.times import timing
+from lessonbook.formats.core.usage import Usage
 from lessonbook.records import as_text
 
 
@@ -29,6 +31,9 @@ class Span:
     call_id: str | None = None
     instructions: str = ""
     tokens: int = 0
+    model: str | None = None
+    cost: float | None = None
+    conversation: str | None = None
     group: str | None = None
     user: str | None = None
     children: list[Span] = field(default_factory=list)
@@ -40,6 +45,15 @@ class Span:
             yield span
             if into_tools or span.kind != "tool":
                 queue += span.children
+
+
+class Rebuilt(NamedTuple):
+    conversation: Conversation
+    details: dict[str, Any]
+    """The run's timing and error."""
+    timeline: Timeline
+    has_content: bool
+    """False if the instrumentation left out the messages, or the arguments and results."""
 
 
 def tree(spans: list[Span]) -> Span:
@@ -62,12 +76,12 @@ def separate_agents(top: Span) -> list[Span]:
             queue += span.children
     if len(agents) < 2:
         return []
-    tasks = {rebuild_conversation(Span(top.trace, "", children=[agent]))[0].task for agent in agents}
+    tasks = {rebuild_conversation(Span(top.trace, "", children=[agent])).conversation.task for agent in agents}
     return _in_order(agents) if len(tasks) > 1 and all(tasks) else []  # A handoff passes one task on.
 
 
-def rebuild_conversation(top: Span) -> tuple[Conversation, dict[str, Any]]:
-    """Rebuilds the conversation from the spans below `top`. Also returns the run's timing, error and tokens."""
+def rebuild_conversation(top: Span) -> Rebuilt:
+    """Rebuilds the conversation from the spans below `top`."""
     spans = list(top.below())
     # Wrappers repeat the request of the span inside them.
     models = [span for span in spans if span.kind == "model" and not any(map(_is_request, span.children))]
@@ -79,131 +93,44 @@ def rebuild_conversation(top: Span) -> tuple[Conversation, dict[str, Any]]:
     requests = {span: messages for span in models if any(messages := (_input_messages(span), _output_messages(span)))}
     if not requests and (answering := next(filter(_output_messages, outer), None)):
         requests = {answering: (_input_messages(answering), _output_messages(answering))}
-    timeline = _Timeline()
-    for at, span in enumerate(_in_order(spans)):
-        if span in requests:
-            timeline.request(at, *requests[span])
-        elif span.kind == "tool":
-            timeline.tools.append((at, span))
+    timeline = _timeline(spans, models, requests, working)
+    if not timeline.tools and not timeline.called():
+        requests = {span: (with_text_calls(given), with_text_calls(said)) for span, (given, said) in requests.items()}
+        timeline = _timeline(spans, models, requests, working)
+        for span, (_, said) in () if timeline.called() else requests.items():
+            refuse_unread_calls(said if span.kind == "model" else [])
     entry = next((span for span in outer if span.kind != "model" or span.children if _task(span.input)), None)
-    conversation = timeline.conversation((entry and _task(entry.input)) or timeline.task())
+    task = entry and _task(entry.input)
+    # A node of a graph that is resumed may show only the conversation's first message.
+    is_earlier = entry not in roots and task in timeline.earlier_messages
+    conversation = timeline.conversation(timeline.task() if is_earlier or not task else task)
     conversation.say("system", next(filter(None, (span.instructions for span in outer + models)), ""))
     conversation.output = (entry and _answer(entry.output)) or conversation.output
     error = next((span.error for span in outer if span.error is not None and span in roots), None)
-    return conversation, timing(time for span in spans for time in (span.start, span.end)) | {
-        "error": error,
-        "success": None if error is None else False,
-        "tokens": sum(span.tokens for span in models) or None,
-    }
+    details = timing(time for span in spans for time in (span.start, span.end))
+    recorded = (step[name] is not None for step in conversation.steps for name in ("arguments", "result"))
+    has_content = any(recorded) if conversation.steps else bool(requests) or not models
+    return Rebuilt(
+        conversation, details | {"error": error, "success": None if error is None else False}, timeline, has_content
+    )
 
 
-class _Timeline:
-    """Orders the turns and calls of a trace, and counts each call once.
-
-    Each request repeats the history, and a call may also have a span of its own.
-    """
-
-    def __init__(self) -> None:
-        self.tools: list[tuple[int, Span]] = []
-        self._events: list[tuple[float, dict[str, Any]]] = []
-        self._calls: dict[tuple[str | None, str], list[dict[str, Any]]] = defaultdict(list)
-        self._by_id: dict[str | None, dict[str, Any]] = {}
-        self._prompts: list[str] = []
-        self._openings: list[str] = []
-        self._instructions: list[str] = []
-
-    def request(self, at: int, inputs: list[Any], outputs: list[Any]) -> None:
-        whole = Conversation(outputs).task is not None  # A graph's output repeats its input.
-        history, reply = Conversation(outputs if whole else inputs), Conversation()
-        asked = [turn for turn in history.turns if turn["role"] == "user"]
-        prompt = asked[-1]["text"] if asked else history.task
-        # What came before the first request's last question belongs to earlier traces.
-        earlier = asked[-1]["after"] if asked and not self._prompts else 0
-        self._history(at - 0.5, history, earlier)
-        if asked and self._prompts and asked[-1]["text"].startswith("Observation:"):
-            self._observe(asked[-1]["text"].removeprefix("Observation:").strip())
-        elif prompt and prompt not in self._prompts[-64:]:
-            self._events += [(at - 0.25, {"role": "user", "text": prompt})] if self._prompts and asked else []
-            self._prompts.append(prompt)
-        self._openings.append(history.task or "")
-        self._instructions = self._instructions or history.instructions
-        reply.task = ""
-        for message in () if whole else outputs:
-            reply.add(message)
-        if text := history.output if whole else reply.output:
-            self._events.append((at, {"role": "assistant", "text": text}))
-        for key, step in zip(reply.call_ids, reply.steps, strict=True):
-            self._add(at, key, step)
-
-    def task(self) -> str | None:
-        """The first prompt, or the question itself where that prompt is a template around it."""
-        first = self._prompts[0] if self._prompts else None
-        inside = (text for text in self._openings[1:] if first and first == self._openings[0] and text != first)
-        return next((text for text in inside if text.strip() and text.strip().splitlines()[-1] in (first or "")), first)
-
-    def conversation(self, task: str | None) -> Conversation:
-        self._join_tools()
-        conversation = Conversation()
-        conversation.task, conversation.instructions = task or "", self._instructions
-        for _, event in sorted(self._events, key=lambda event: event[0]):
-            if "role" in event:
-                conversation.say(event["role"], event["text"])
-            elif event["tool"].startswith("final_result") and event.get("error") is None:
-                conversation.output = as_text(event["arguments"])  # pydantic-ai gives a structured answer as a call.
-            else:
-                conversation.steps.append({name: event.get(name) for name in ("tool", "arguments", "result", "error")})
-                conversation.call_ids.append(event.get("id"))
-        conversation.task = task
-        return conversation
-
-    def _history(self, at: float, history: Conversation, earlier: int) -> None:
-        seen: Counter[tuple[str | None, str]] = Counter()
-        for index, (key, step) in enumerate(zip(history.call_ids, history.steps, strict=True)):
-            known, nth = self._calls[key, step["tool"]], seen[key, step["tool"]]
-            seen[key, step["tool"]] += 1
-            if nth < len(known):
-                known[nth].update(step | known[nth])
-            elif index < earlier:
-                known.append(step)
-            else:
-                self._add(at, key, step)
-        for key, outcome in history.orphan_results.items():
-            if key in self._by_id:
-                self._by_id[key].update(outcome | self._by_id[key])
-
-    def _observe(self, text: str) -> None:
-        """Agents in the ReAct style give a tool's result to the model as a user's message."""
-        if self._events and "tool" in (last := self._events[-1][1]) and "result" not in last:
-            last.update(step_outcome(text))
-
-    def _add(self, at: float, key: str | None, step: dict[str, Any]) -> None:
-        self._calls[key, step["tool"]].append(step)
-        self._by_id[key] = step
-        step["id"] = key
-        self._events.append((at, step))
-
-    def _join_tools(self) -> None:
-        waiting: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for _, event in self._events:
-            waiting[event.get("tool", "")].append(event)
-        for at, span in self.tools:
+def _timeline(
+    spans: list[Span], models: list[Span], requests: dict[Span, tuple[list[Any], list[Any]]], working: set[Span]
+) -> Timeline:
+    timeline, ordered, charged = Timeline(), list(enumerate(_in_order(spans))), set(models)
+    for at, span in ordered:
+        if span in requests:
+            timeline.request(at, *requests[span])
+        if span in charged:
+            timeline.charge(at, Usage(span.model, span.tokens, span.cost))
+    # A function that is traced by hand shows that it is a tool only by having the name of a call.
+    named = set() if any(span.kind == "tool" for span in spans) else timeline.called()
+    for at, span in ordered:
+        if span.kind == "tool" or (span.kind is None and span.name in named and span not in working):
             key, outcome = _outcome(span)
-            arguments = _arguments(span.input)
-            name = self._by_id[key]["tool"] if key and key in self._by_id else span.name
-            candidates = waiting[name][:64]
-            step = next((step for step in candidates if key and step["id"] == key), None)
-            candidates = [step for step in candidates if not (key and step["id"])]
-            step = step or next((step for step in candidates if step.get("arguments") == arguments), None)
-            if step := step or next(iter(candidates), None):
-                waiting[name].pop(next(index for index, candidate in enumerate(waiting[name]) if candidate is step))
-            else:
-                self._events.append((at, step := {"tool": name}))
-            step["arguments"] = arguments if step.get("arguments") is None else step["arguments"]
-            # The span only flags the failure. Its message is in the result that the model got.
-            if outcome["error"] == "" and step.get("result"):
-                outcome = step_outcome(step["result"], True)
-            if outcome["error"] or (step.get("error") is None and outcome != {"result": None, "error": None}):
-                step.update(outcome)
+            timeline.tools.append(ToolCall(at, key, span.name, _arguments(span.input), outcome))
+    return timeline
 
 
 def _in_order(spans: list[Span]) -> list[Span]:
@@ -246,13 +173,14 @@ def _task(value: Any) -> str | None:
             (turn["text"] for turn in reversed(conversation.turns) if turn["role"] == "user"), conversation.task
         )
     if isinstance(value, dict):
-        value = RawRecord(value).first(*TASKS, "message", "messages", "text", "args.0")
+        value = RawRecord(value).first(*TASKS, "message", "messages", "text", "args.0", "new_message.parts.0.text")
     return value if isinstance(value, str) and value.strip() else None
 
 
 def _answer(value: Any) -> str | None:
     if messages := reply_in(value := decode_json(value)):
-        return Conversation([{"role": "user", "content": "?"}, *messages]).output
+        turns = Conversation([{"role": "user", "content": "?"}, *messages]).turns
+        return next((turn["text"] for turn in turns[-1:] if turn["role"] == "assistant"), None)
     return text_of(RawRecord(value).first(*OUTPUTS) if isinstance(value, dict) else value) or None
 
 
@@ -273,8 +201,11 @@ def _outcome(span: Span) -> tuple[str | None, dict[str, Any]]:
     output = decode_json(span.output)
     if isinstance(output, dict) and "output" in output and output.keys() <= {"output", "call_id"}:
         span.output = output = output["output"]
+    elif isinstance(output, dict) and "response" in output and output.get("name") == span.name:  # Gemini's shape.
+        span.output = output = output["response"]
     key, outcome = tool_reply(output) or (None, step_outcome(span.output))
     if span.error is not None:
         words = span.error.partition("Traceback (most recent call last)")[0].strip() or span.error
-        outcome = step_outcome(words or outcome["error"] or outcome["result"], True)
+        told = outcome["error"] or outcome["result"]
+        outcome = step_outcome(told if told and is_flag(words) else words, True)
     return span.call_id or key, outcome
