@@ -141,6 +141,8 @@ class BookEffect(Record):
 
     def __str__(self) -> str:
         found = f"{MEASURES[self.basis]} {_format_points(self.lift, self.low, self.high)} over {self.runs:,} runs"
+        if (self.low, self.high) == (-1, 1):
+            found = f"too little to compare yet in {self.runs:,} runs"
         found += f", {self.withheld:,} of them without lessons"
         found = found if self.runs else "no run with an outcome has been in a trial"
         return f"{self.verdict}: {found}{_clear_changes(self.usage)}; {self.tokens_per_run:.0f} prompt tokens a run"

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from lessonbook.stats import WeightedSums
 from lessonbook.trials.tally import boundary
 
-_MIN_SIZE = 5
-"""The fewest runs in each arm from which their variance is guessed."""
+_MIN_SIZE, _MIN_SIZE_FOR_SHARES = 5, 2.5
+"""The fewest runs in each arm from which their variance is guessed. That of a share is bounded."""
 _MIN_SAVING = 0.02
 """The share of what runs use that a lesson must be known to save, for that to be a reason to keep it."""
 
@@ -35,6 +35,11 @@ class Arms(NamedTuple):
         """Whether any run has more than nothing."""
         return self.shown.wy + self.withheld.wy > 1e-9
 
+    @property
+    def is_saving(self) -> bool:
+        least = -_MIN_SAVING * (without := self.withheld.mean)
+        return self.shown.mean - without < least and (found := self.difference()) is not None and found.high < least
+
     def add(self, shown: bool, value: float, weight: float, sign: int) -> Arms:
         if shown:
             return Arms(self.shown.add(value, weight, sign), self.withheld)
@@ -43,7 +48,7 @@ class Arms(NamedTuple):
     def difference(self, *, is_share: bool = False, over_all_runs: bool = False) -> Difference | None:
         """Returns None while an arm is too small. `over_all_runs` spreads the change over the withheld runs too."""
         sizes = self.shown.size, self.withheld.size
-        if min(sizes) < _MIN_SIZE:
+        if min(sizes) < (_MIN_SIZE_FOR_SHARES if is_share else _MIN_SIZE):
             return None
         change = self.shown.mean - self.withheld.mean
         # A small arm may not have met a rare large value yet, so it is taken to vary at least as much as both do.
@@ -63,7 +68,7 @@ class Arms(NamedTuple):
 
 def saves(usage: Mapping[str, Arms]) -> bool:
     """Returns whether runs are known to use less of something, and not known to cost more money."""
-    changes = {measure: found for measure, arms in usage.items() if arms.is_used and (found := arms.difference())}
-    if "cost" in changes and changes["cost"].low > 0:
+    if not any(arms.is_saving for arms in usage.values()):
         return False
-    return any(found.high < -_MIN_SAVING * usage[measure].withheld.mean for measure, found in changes.items())
+    cost = usage.get("cost", Arms()).difference()
+    return cost is None or cost.low <= 0

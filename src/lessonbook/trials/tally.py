@@ -105,7 +105,7 @@ def rules_out(tally: Tally, lift: float, basis: Basis, strictness: float = 1.0) 
 
 def direction(tally: Tally, basis: Basis) -> int:
     """Returns 1 if the lift is significantly above zero, -1 if below, and else 0."""
-    return int(copysign(1, tally.score)) if tally.varies and rules_out(tally, 0.0, basis) else 0
+    return int(copysign(1, tally.score)) if tally.score and tally.varies and rules_out(tally, 0.0, basis) else 0
 
 
 def interval(tally: Tally, basis: Basis) -> tuple[float, float]:
