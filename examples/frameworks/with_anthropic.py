@@ -3,6 +3,7 @@ from shop import SCHEMA, SYSTEM, TOOLS, show_the_loop
 from stand_in import StandIn
 
 from lessonbook import Lessonbook
+from lessonbook.adapters import warning_for
 from lessonbook.adapters.anthropic import with_lessons
 
 server = StandIn()
@@ -20,7 +21,11 @@ def ask(task):
         if reply.stop_reason != "tool_use":
             return reply.content[0].text
         results = [
-            {"type": "tool_result", "tool_use_id": call.id, "content": TOOLS[call.name](**call.input)}
+            {
+                "type": "tool_result",
+                "tool_use_id": call.id,
+                "content": warning_for(call) or TOOLS[call.name](**call.input),
+            }
             for call in reply.content
             if call.type == "tool_use"
         ]
