@@ -223,7 +223,7 @@ class Lessonbook:
         Args:
             id: The run's id.
             success: Whether the run did its task.
-            score: A rating of the run, on any scale.
+            score: A rating of the run, such as 1 to 5. Without `success`, it counts as the outcome.
             note: A comment on the run, which reflection learns from.
 
         Raises:

@@ -82,10 +82,6 @@ def for_failure(
     return backend.assign(scope, query)
 
 
-def hint(backend: Backend, scope: str, step: Step, *, unit: str) -> str:
-    return for_failure(backend, scope, step, unit=unit).prompt
-
-
 def _short_values(backend: Backend, context: Mapping[str, Any] | None) -> dict[str, str]:
     """The fields of a run's context that a lesson can be limited to, as they are stored."""
     given = context.items() if isinstance(context, Mapping) else ()

@@ -237,7 +237,7 @@ class Run:
         Args:
             output: The agent's answer.
             success: Whether the run did its task. It stays unknown until this or `Lessonbook.feedback` reports it.
-            score: A rating of the run, on any scale.
+            score: A rating of the run, such as 1 to 5. Without `success`, it counts as the outcome.
         """
         with self.guard("record an outcome"):
             if output is not None:  # An adapter may have recorded the answer already.

@@ -24,7 +24,7 @@ def test_a_back_end_has_every_method_of_the_protocol(kind):
 
 def test_a_preview_keeps_to_the_token_budget_and_withholds_nothing(book):
     short = book.add_lesson(REFUND, pinned=False)
-    book.add_lesson(LearningPoint(lesson="Mind each of these steps. " * 200, context=REFUND.context))
+    book.add_lesson(LearningPoint(lesson="Mind each of these steps. " * 200, context=REFUND.context), pinned=False)
     fitting, assignment = delivery.preview(book.backend, "default", "Refund an order")
     assert len(fitting) == 2
     assert [point.id for point in assignment.lessons] == [short.id]

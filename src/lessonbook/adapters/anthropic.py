@@ -72,6 +72,8 @@ class Messages(JsonFormat):
                 block, delta = reply["content"][event["index"]], event["delta"]
                 if piece := delta.get("partial_json"):
                     block["arguments"] = block.get("arguments", "") + piece
+                elif piece := delta.get("signature"):
+                    block["signature"] = piece
                 elif piece := delta.get("text"):
                     block["text"] += piece
             case "message_delta":

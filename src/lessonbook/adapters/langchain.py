@@ -191,9 +191,9 @@ def _record_reply(tracker: RunTracker[Any], response: ModelResponse[Any]) -> Mod
                 [plain], usage_in({"usage": reply.usage_metadata}, facts, {"usage": facts.get("token_usage")})
             )
             for call in invalid:
-                tracker.note_result(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
+                tracker.steps.note_result(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
         if response.structured_response is not None:
-            tracker.record.output = response.structured_response
+            tracker.steps.record.output = response.structured_response
     return response
 
 
@@ -219,12 +219,12 @@ def _calling(tracker: RunTracker[Any], request: ToolCallRequest) -> Iterator[Non
             yield
     except Exception as error:
         if not isinstance(error, GraphBubbleUp):  # That is how a graph pauses.
-            tracker.note_result(request.tool_call["id"], describe(error), failed=True)
+            tracker.steps.note_result(request.tool_call["id"], describe(error), failed=True)
         raise
 
 
 def _record_result(tracker: RunTracker[Any], request: ToolCallRequest, result: Any) -> Any:
     with tracker.run.guard("record a step"):
         text = str(result.text) if isinstance(result, ToolMessage) else None
-        tracker.note_result(request.tool_call["id"], text, getattr(result, "status", None) == "error" or None)
+        tracker.steps.note_result(request.tool_call["id"], text, getattr(result, "status", None) == "error" or None)
     return result

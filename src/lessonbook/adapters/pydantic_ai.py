@@ -108,7 +108,7 @@ class Lessons(AbstractCapability[Any]):
 
     async def on_tool_validate_error(self, ctx: RunContext[Any], *, call: ToolCallPart, error: Any, **_: Any) -> Any:
         if tracker := self._tracker(ctx):
-            tracker.note_failure(call.tool_call_id, str(error))
+            tracker.steps.note_failure(call.tool_call_id, str(error))
         raise error
 
     async def wrap_tool_execute(
@@ -118,15 +118,15 @@ class Lessons(AbstractCapability[Any]):
             return await handler(args)
         if not tracker.has_begun:  # A paused run resumes with a call.
             await asyncio.to_thread(tracker.follow, Request(_split(ctx.messages), has_more_tools=True))
-        tracker.note_failure(call.tool_call_id, None)  # Another capability may have repaired the arguments.
+        tracker.steps.note_failure(call.tool_call_id, None)  # Another capability may have repaired the arguments.
         warning = "" if ctx.tool_call_approved else await tracker.acheck(call.tool_name, call.args)
         try:
             result = warning or await handler(args)
         except Exception as error:
             if not isinstance(error, ApprovalRequired | CallDeferred):
-                tracker.note_result(call.tool_call_id, str(error) or type(error).__name__, failed=True)
+                tracker.steps.note_result(call.tool_call_id, str(error) or type(error).__name__, failed=True)
             raise
-        tracker.note_result(call.tool_call_id, result)
+        tracker.steps.note_result(call.tool_call_id, result)
         return result
 
     def _tracker(self, ctx: RunContext[Any]) -> RunTracker[ModelMessage] | None:

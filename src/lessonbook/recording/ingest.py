@@ -16,13 +16,14 @@ from lessonbook.store.runs import alias
 from lessonbook.text.asked_secrets import without_asked_secret
 from lessonbook.text.injection import strip_lessons
 from lessonbook.text.redaction import Redactor
-from lessonbook.trials import Trials
+from lessonbook.trials import Scoring, Trials
 
 
 class Ingester:
     def __init__(self, store: Store, trials: Trials, redactor: Redactor) -> None:
         self._store = store
         self._trials = trials
+        self._scoring = Scoring(store, trials)
         self._redactor = redactor
 
     def record(
@@ -54,10 +55,12 @@ class Ingester:
                 self._trials.remove(conn, scope, seq)
                 run = self._store.runs.replace(conn, scope, seq, serialized)
                 self._trials.record(conn, scope, seq, run, exposures, tokens)
+                self._scoring.revise(conn, scope, seq, serialized.run)
                 return
             self._store.runs.rename_to_alias(conn, seq, id, fingerprint)
         [seq] = self._store.runs.add(conn, scope, [serialized])
         self._trials.record(conn, scope, seq, serialized.run, exposures, tokens)
+        self._scoring.add(conn, scope, [(seq, serialized.run)])
 
     def _record_part(
         self,
@@ -101,6 +104,7 @@ class Ingester:
             run = self._store.runs.revise(conn, scope, stored, outcome)
             if run:
                 self._trials.revise(conn, scope, stored.seq, run)
+            self._scoring.revise(conn, scope, stored.seq, outcome)
             return run is not None
 
     def import_runs(self, scope: str, items: Iterable[Experience | Outcome | Skipped]) -> ImportResult:
@@ -140,9 +144,14 @@ class Ingester:
                     new[id] = serialized
                 seen.add(id)
             if new:
-                counts["imported"] += len(self._store.runs.add(conn, scope, list(new.values())))
+                counts["imported"] += self._add_imported(conn, scope, list(new.values()))
             counts.update(self._reconcile(conn, scope, serialized, repeated) for serialized, repeated in clashing)
         return counts
+
+    def _add_imported(self, conn: sa.Connection, scope: str, batch: list[SerializedRun]) -> int:
+        numbers = self._store.runs.add(conn, scope, batch)
+        self._scoring.add(conn, scope, zip(numbers, (serialized.run for serialized in batch), strict=True))
+        return len(numbers)
 
     def _reconcile(self, conn: sa.Connection, scope: str, serialized: SerializedRun, repeated: bool) -> str:
         """Imports a run whose id is taken: as the stored run, perhaps grown, or else under an alias.
@@ -157,7 +166,7 @@ class Ingester:
         stored = self._store.runs.find(scope, new.id)
         if stored and (status := self._update_if_same(conn, scope, stored, serialized, repeated)):
             return status
-        self._store.runs.add(conn, scope, [serialized._replace(run=other)])
+        self._add_imported(conn, scope, [serialized._replace(run=other)])
         return "imported"
 
     def _update_if_same(
@@ -175,6 +184,7 @@ class Ingester:
                 if serialized.fingerprint == serialize_run(stored.run, self._redactor).fingerprint:
                     return "unchanged"
             self._store.runs.replace(conn, scope, stored.seq, serialized)
+            self._scoring.revise(conn, scope, stored.seq, serialized.run)
             return "updated"
         if before.extends(after) and new.success is None:
             return "unchanged"

@@ -61,7 +61,7 @@ class Experience(Record):
         instructions: The agent's system prompt.
         group: Ties attempts at one task together. Without it, runs whose user said the same form a group.
         user: The person that the run is for. It never reaches a prompt, and `forget(user=…)` erases their runs.
-        score: A rating of the run, on any scale.
+        score: A rating of the run, such as 1 to 5. Without `success`, it counts as the outcome.
         notes: Comments from feedback.
         judged: Whether `success` is a model's opinion rather than a reported outcome.
         tokens: The tokens that the run used, those of its steps included.

@@ -139,13 +139,12 @@ class _Exchange:
         with self._guard("record a reply"):
             if (tracker := self._tracker or self._finished_in_background()) is None:
                 return
-            if reply.get("background") and reply.get("status") in _UNFINISHED:
-                tracker.postpone(reply["id"])
-            elif reply and not (error and not reply_in(reply)):
-                tracker.replied(reply_in(reply), usage_in(reply), reply.get("id"))
             if error is None and (failure := reply.get("error")):
                 error = RuntimeError(failure.get("message"))
-            tracker.end(error=error, caller_calls=True)
+            postponed = reply["id"] if reply.get("background") and reply.get("status") in _UNFINISHED else None
+            if reply and not postponed and not isinstance(error, Exception):
+                tracker.replied(reply_in(reply), usage_in(reply), reply.get("id"))
+            tracker.end(error=error, caller_calls=True, postponed=postponed)
             planned_calls.remember(tracker, self._worker)
 
     def _finished_in_background(self) -> RunTracker[Json] | None:

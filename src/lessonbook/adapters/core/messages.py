@@ -49,8 +49,10 @@ class ParsedMessage:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of its words and results, whether they are given as a string or as blocks."""
-        holders = (self._blocks or [self.plain]) if self.result_ids else ()
+        """Its words, or a digest of its results, whether they are given as a string or as blocks."""
+        if not self.result_ids:
+            return self.text
+        holders = self._blocks or [self.plain]
         return digest("\n".join([self.text, *(text_of(one.get("content") or one.get("output")) for one in holders)]))
 
 

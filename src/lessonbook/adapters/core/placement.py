@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from lessonbook.adapters.core.messages import SYSTEM_ROLES, MessageFormat, ParsedMessage, Request
 from lessonbook.briefing import Additions
-from lessonbook.recall.prompt import render, worked_examples
-from lessonbook.records import Addition, Example, LearningPoint, as_text, digest
+from lessonbook.recall.examples import render_with_examples
+from lessonbook.recall.prompt import render
+from lessonbook.records import Addition, LearningPoint, digest
 from lessonbook.text.clipping import on_one_line
-from lessonbook.text.injection import CLOSE_TAG, OPEN_TAG
+from lessonbook.text.injection import OPEN_TAG
 
 REFUSED = "refused"
 """The place that marks a conversation in which the provider has refused what was added."""
@@ -51,7 +52,7 @@ class Placement[Message]:
             text for text in (self._request.instructions, *(one.text for one in self._history)) if OPEN_TAG in text
         ]
         if new := [point for point in new if not any(on_one_line(point.lesson) in text for text in texts)]:
-            text = render(new).strip().removesuffix(CLOSE_TAG) + self._examples(new) + CLOSE_TAG
+            text = render_with_examples(new, self._request.tools)
             self._add(_LESSONS, len(self._slots) - 1, text, new)
 
     def add_hints(self, hints: Mapping[str | None, Sequence[LearningPoint]]) -> None:
@@ -96,20 +97,3 @@ class Placement[Message]:
             return None
         # Its message is gone or was rewritten, but a lesson stays.
         return next((slot for slot in self._slots if key and not slot.call), self._opening)
-
-    def _examples(self, lessons: Sequence[LearningPoint]) -> str:
-        """As text. Some thinking models refuse earlier turns that lack their reasoning, and we have none to give."""
-        tools = self._request.tools
-        usable = (one for one in worked_examples(lessons) if all(step.tool in tools for step in one.steps))
-        return "".join(
-            f"{on_one_line(line).replace(OPEN_TAG[1:], 'lessonbook >')}\n" for one in usable for line in _lines(one)
-        )
-
-
-def _lines(example: Example) -> list[str]:
-    calls = [
-        f"{number}. {step.tool}({as_text(step.arguments or {})}) -> {step.error or as_text(step.result) or 'OK'}"
-        for number, step in enumerate(example.steps, 1)
-    ]
-    answer = [f"Answer: {as_text(example.output)}"] if as_text(example.output).strip() else []
-    return [f"Example, with other values than yours: {example.task}", *calls, *answer]

@@ -46,7 +46,7 @@ def worker() -> Hashable:
 
 
 def remember(tracker: RunTracker[Json], asker: Hashable) -> None:
-    for id, step in zip(tracker.record.call_ids, tracker.record.steps, strict=True):
+    for id, step in zip(tracker.steps.record.call_ids, tracker.steps.record.steps, strict=True):
         if "error" not in step:
             has_check = bool(tracker.run.briefing.checks_for(step["tool"]))
             for key in _keys(id, step, asker):

@@ -153,7 +153,7 @@ class _RecordingHooks(RunHooks[Any]):
         await self._user_hooks.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
-        self.tracker.note_result(getattr(context, "tool_call_id", None), result)
+        self.tracker.steps.note_result(getattr(context, "tool_call_id", None), result)
         await self._user_hooks.on_tool_end(context, agent, tool, result)
 
     async def prepare(self, model: Any, given: dict[str, Any]) -> dict[str, Any] | None:
@@ -182,7 +182,7 @@ class _RecordingHooks(RunHooks[Any]):
     async def check(self, data: ToolInputGuardrailData) -> str:
         """Not a call that a person has just approved, nor one whose result may go straight to the user."""
         call = data.context
-        is_own = self.tracker.has_reply and call.tool_call_id in self.tracker.waiting
+        is_own = self.tracker.has_reply and call.tool_call_id in self.tracker.steps.waiting
         if not is_own or data.agent.tool_use_behavior != "run_llm_again":
             return ""
         return await self.tracker.acheck(call.tool_name, call.tool_arguments)
@@ -198,16 +198,16 @@ class _RecordingHooks(RunHooks[Any]):
 
     def end(self, result: Any, error: BaseException | None) -> None:
         with self.tracker.run.guard("record a step"):
-            if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.unfinished) == 1:
-                self.tracker.note_result(ids[0], describe(error.__cause__ or error), failed=True)
+            if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.steps.unfinished) == 1:
+                self.tracker.steps.note_result(ids[0], describe(error.__cause__ or error), failed=True)
         self.tracker.end(result.final_output if result else None, error)
 
     async def _format(self, failure: ToolErrorFormatterArgs[Any]) -> Any:
         """Records why a tool failed. The model only learns that it failed, and no other hook gets the cause."""
         with self.tracker.run.guard("record a step"):
-            if failure.call_id in self.tracker.waiting:
+            if failure.call_id in self.tracker.steps.waiting:
                 cause = describe(failure.error) if failure.error else failure.default_message
-                self.tracker.note_failure(failure.call_id, cause)
+                self.tracker.steps.note_failure(failure.call_id, cause)
         theirs = self._config.tool_error_formatter
         return await _awaited(theirs(failure)) if theirs else None
 

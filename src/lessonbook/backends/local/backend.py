@@ -16,6 +16,7 @@ from lessonbook.lessons.assignment import Assigner, Assignment, Query, for_agent
 from lessonbook.lessons.curator import Curator
 from lessonbook.lessons.moderation import Decision
 from lessonbook.recall.embedding import load_embedder
+from lessonbook.recall.prompt import render
 from lessonbook.recall.retriever import Retriever
 from lessonbook.recording.ingest import Ingester
 from lessonbook.recording.serialize import redacted, serialize_run, storable_name
@@ -37,11 +38,13 @@ from lessonbook.records import (
     Skipped,
     Subject,
 )
+from lessonbook.records.scores import with_outcomes
 from lessonbook.settings import Retention, Settings
 from lessonbook.store import SerializedRun, Store
 from lessonbook.store.reflections import ReflectionSummary
 from lessonbook.store.sqlite import WRITE_TIMEOUT_S
 from lessonbook.text.redaction import Redactor
+from lessonbook.text.words import count_tokens
 from lessonbook.trials import BookEffect, Effect, Trials
 
 if TYPE_CHECKING:
@@ -177,7 +180,7 @@ class LocalBackend:
             assert result is not None
             return result.model_copy(update={"learning_points": self.trials.annotate(scope, result.learning_points)})
         if isinstance(subject, list):
-            subject = [serialize_run(run, self.redactor).run for run in subject]
+            subject = with_outcomes([serialize_run(run, self.redactor).run for run in subject])
         elif isinstance(subject, str):
             subject = str(redacted(subject, self.redactor))
         else:
@@ -207,6 +210,8 @@ class LocalBackend:
         own = pinned or point.origin == "person"
         fields = redacted(point, self.redactor) | {"status": "pinned" if pinned else "pending", "approved": own}
         draft = LearningPoint.model_validate(fields | {"check": self._valid_check(point.check)})
+        if pinned:
+            self._require_room(draft)
         support = [run for id in draft.evidence if (run := self.store.runs.find(scope, id))]
         stored = self.curator.offer(scope, draft, support, trusted=own, by=by)
         return self.trials.annotate(scope, [stored])[0] if stored else draft
@@ -221,11 +226,15 @@ class LocalBackend:
         return self.store.lessons.history(scope, self.store.lessons.get(scope, id).id)
 
     def decide(self, scope: str, id: str, decision: Decision, by: str) -> LearningPoint:
+        if decision == "pin":
+            self._require_room(self.store.lessons.get(scope, id))
         return moderation.decide(self.store, self.curator, scope, id, decision, by)
 
     def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
         clean = redacted(fields, self.redactor)
         clean |= {"check": self._valid_check(fields["check"])} if "check" in clean else {}
+        if "lesson" in clean and (point := self.store.lessons.find(scope, id)) and point.status == "pinned":
+            self._require_room(point.model_copy(update={"lesson": clean["lesson"]}))
         return moderation.edit(self.store, self.curator, scope, id, clean, by)
 
     def backtest(self, scope: str, point: LearningPoint) -> Backtest:
@@ -233,6 +242,14 @@ class LocalBackend:
         clean = clean.model_copy(update={"check": self._valid_check(point.check)})
         runs = (stored.run for stored in self.store.runs.changed_since(scope, 0))
         return backtest(clean, runs, partial(self.retriever.count_fitting, scope, clean))
+
+    def _require_room(self, point: LearningPoint) -> None:
+        """A pinned lesson is promised to be shown, and one that is longer than the budget never would be."""
+        if (tokens := count_tokens(render([point]))) > (budget := self.settings.prompt_tokens):
+            raise UsageError(
+                f"The lesson takes {tokens:,} tokens in a prompt and the budget is {budget:,}, so it would never be "
+                "shown. Shorten it, or raise prompt_tokens."
+            )
 
     def _valid_check(self, check: str) -> str:
         """Raises `UsageError` for a bad check. A blank one is none."""

@@ -24,7 +24,6 @@ from lessonbook.recording.serialize import (
 )
 from lessonbook.records import (
     Addition,
-    ConversationState,
     Experience,
     LearningPoint,
     Part,
@@ -35,14 +34,11 @@ from lessonbook.records import (
 from lessonbook.server.access import Caller, Local, Scope, permitted_scope, require_admin
 from lessonbook.server.api.messages import (
     AssignmentRequest,
-    CallInTurn,
     CallWarning,
     FailedStep,
     Feedback,
     Finish,
     Hint,
-    NewAddition,
-    Opening,
     PlannedStep,
     RecallRequest,
     Receipt,
@@ -205,24 +201,6 @@ async def assign_lessons(body: AssignmentRequest, request: Request, scope: Scope
     return await executor.recall(
         scope, lambda: backend.assign(scope, body.model_copy(update={"task": delivery.task_text(backend, body.task)}))
     )
-
-
-@router.post("/conversation/open")
-def open_conversation(body: Opening, backend: Local, scope: Scope) -> ConversationState:
-    """Finds a conversation by its id or by the marks of its last reply, for client libraries."""
-    return backend.open_conversation(scope, body.id, body.marks, body.new_id)
-
-
-@router.post("/conversation/additions")
-def add_to_conversation(body: NewAddition, backend: Local, scope: Scope) -> list[Addition]:
-    """Stores what a client library is about to add to a conversation, so that later turns can send it again."""
-    return backend.add_to_conversation(scope, body.id, body.addition)
-
-
-@router.post("/conversation/checks")
-def firing_checks(body: CallInTurn, backend: Local, scope: Scope) -> list[str]:
-    """Evaluates lessons' checks for a client library, whose token may not read the conversation's earlier turns."""
-    return backend.firing_checks(scope, body)
 
 
 @router.post("/runs")
