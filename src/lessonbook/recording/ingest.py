@@ -188,6 +188,13 @@ class Ingester:
             return "updated"
         if before.extends(after) and new.success is None:
             return "unchanged"
+        from lessonbook.formats.core.conversations import with_later_turns  # The readers are slow to import.
+
+        if stored.run.origin == "imported" and (whole := with_later_turns(stored.run, new)):
+            if whole is stored.run:
+                return "unchanged"
+            self._store.runs.replace(conn, scope, stored.seq, serialize_run(whole, self._redactor))
+            return "updated"
         return ""
 
     def _adopt_outcome(self, scope: str, stored: StoredRun, logged: Experience) -> bool:
