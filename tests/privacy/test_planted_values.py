@@ -28,7 +28,7 @@ def shown_to_others(book, world, folder):
     run = book.run(world.next_task)
     texts = [run.prompt, *(record.model_dump_json() for record in (*run.examples, *run.lessons))]
     for step in (step for person in world.people for step in person.runs[0].steps):
-        texts += [run.check(step.tool, step.arguments), run.hint(step)]
+        texts += [run.check(step.tool, step.arguments), run.step(step.tool, step.arguments, step.result, step.error)]
     texts += [point.model_dump_json() for point in book.recall(world.next_task)]
     if live(book):
         export_agents(book, folder / "AGENTS.md")

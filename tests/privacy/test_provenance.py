@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lessonbook import Example, NotFoundError, Step, UsageError
+from lessonbook import Example, NotFoundError, UsageError
 from lessonbook.adapters import labelled, learns
 from lessonbook.privacy import Provenance
 from lessonbook.privacy.stand_ins import with_stand_ins
@@ -93,7 +93,7 @@ def test_a_hint_is_found_whoever_the_error_names(book, error):
     learn(book, runs[:-1])
     [point] = live(book)
     assert not any(name in point.model_dump_json(include={"lesson", "targets"}) for name in names)
-    assert "load_order" in book.run("Hello").hint(Step(tool="refund", error=error.format(names[-1])))
+    assert "load_order" in book.run("Hello").step("refund", {}, error=error.format(names[-1]))
 
 
 def test_forgetting_a_user_finds_their_runs_however_they_were_recorded(book):

@@ -131,13 +131,13 @@ class RunSources:
     @cached_property
     def errors(self) -> frozenset[str]:
         """A signature may keep a part of a token, as it does of "order-7", so the parts count too."""
-        return terms(self.error_text) | terms(re.sub(r"\W", " ", self.error_text))
+        return _with_pieces(self.error_text)
 
     @cached_property
     def sent_in_vain(self) -> frozenset[str]:
         """The terms of its failed calls, which their errors may repeat."""
         text = "\n".join(_ends(as_text(step.arguments)) for step in self._steps if error_of(step) is not None)
-        return terms(text) | terms(re.sub(r"\W", " ", text))
+        return _with_pieces(text)
 
     @cached_property
     def chosen(self) -> frozenset[str]:
@@ -188,6 +188,11 @@ def short_values(fields: list[Field]) -> Iterator[str]:
 def with_parts(names: set[str]) -> frozenset[str]:
     """The terms of names such as order_id or startEngine, and of the words inside them."""
     return terms("\n".join([*names, *all_words(" ".join(names))]))
+
+
+def _with_pieces(text: str) -> frozenset[str]:
+    once = " ".join(set(text.split()))
+    return terms(once) | terms(re.sub(r"\W", " ", once))
 
 
 def _fields(value: Any, name: str = "", depth: int = MAX_DEPTH) -> Iterator[Field]:

@@ -14,6 +14,7 @@ HOME_FOLDER = re.compile(r"(?:^|[/\\])(?:home|Users)[/\\]")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f"
 _LETTERS = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff])+"  # With their vowel marks.
 _TOKEN = re.compile(rf"(?P<unspaced>[{_UNSPACED}]+)|{_LETTERS}(?:[-.@/\\:+']{_LETTERS})*")
+_ASCII_TOKEN = re.compile(r"\w+(?:[-.@/\\:+']\w+)*", re.A)
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
 _GAPS = re.compile(rf"""(["'`]?)[#$/~-]*{GAP}(?:[\s,#$/-]*{GAP})*\1""")
 
@@ -45,6 +46,8 @@ def tokens(text: str) -> Iterator[Token]:
 
 @lru_cache(256)
 def terms(text: str) -> frozenset[str]:
+    if text.isascii():  # The same, several times faster.
+        return frozenset(stem(word.removesuffix("'s")) for word in set(_ASCII_TOKEN.findall(text.lower())))
     return frozenset(term for token in tokens(text) for term in token.terms)
 
 

@@ -16,6 +16,8 @@ MAX_COMMANDS = 50
 _SHELL_TOOL = re.compile(r"bash|shell|terminal|(?<![a-z])(?:z?sh|exec|cmd)(?![a-z])|command", re.I)
 _SQL_TOOL = re.compile(r"sql|database|(?<![a-z])(?:db|pg)(?![a-z])|postgres|bigquery|snowflake|query", re.I)
 _SHELL = re.compile(r"(?:ba|z|da)?sh")
+_PLAIN = re.compile(r"[\w ./:=,+-]*")
+"""One command without quotes or syntax, as half of all are."""
 _SETTING = re.compile(r"[A-Za-z_]\w*=")
 _WORD = re.compile(r"[a-z][a-z:_-]{1,24}")
 _PROGRAM = re.compile(r"[\w.~/+-]{1,120}")
@@ -119,6 +121,8 @@ def script_of(tool: str, arguments: Any) -> str | None:
 
 @lru_cache(maxsize=16_384)
 def _parsed(script: str) -> tuple[Command, ...]:
+    if _PLAIN.fullmatch(script):
+        return tuple(_commands(script.split(), is_piped=False))
     from tree_sitter import Parser
 
     source, found = script.encode(errors="replace"), list[Command]()

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from lessonbook.errors import UsageError
 from lessonbook.text.secret_values import is_secret, kind_of_name, looks_random
@@ -60,7 +61,7 @@ class Redactor:
 
     def _document(self, document: str) -> str:
         """Rewrites token by token, which keeps the layout and every number as they are, at any depth."""
-        levels = [_Level()]
+        levels, clean_key = [_Level()], cache(partial(self._string, label=""))
 
         def rewrite(token: re.Match[str]) -> str:
             level, source = levels[-1], token[1] or token[0]
@@ -73,7 +74,7 @@ class Redactor:
             value = (json.loads(source) if "\\" in source else source[1:-1]) if token[1] else source
             if token[2]:
                 level.enter(value)
-                clean = self._string(value, "")
+                clean = clean_key(value)
                 clean = clean if clean == value else level.distinct(clean)
             else:
                 clean = self._value(value, level)

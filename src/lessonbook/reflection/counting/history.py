@@ -1,14 +1,13 @@
 """The runs that one reflection may look at, loaded only when they are needed."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import cached_property
+from typing import cast
 
 from lessonbook.privacy import Provenance
 from lessonbook.privacy.sources import RunSources
 from lessonbook.reflection.counting.counts import Counts, RunDigest
-from lessonbook.reflection.counting.shell.attempts import Attempt
-from lessonbook.reflection.counting.shell.sessions import Session
 from lessonbook.store import StoredRun
 
 WINDOW = 2000
@@ -27,8 +26,7 @@ class RunHistory:
         self.load = load
         self._latest_digests = latest_digests
         self._cached: dict[int, StoredRun] = {}
-        self._sessions: dict[int, Session] = {}
-        self._attempts: dict[tuple[int, str], Attempt | None] = {}
+        self._kept: dict[Hashable, object] = {}
         self._sources: dict[int, RunSources] = {}
 
     @cached_property
@@ -52,21 +50,16 @@ class RunHistory:
         """Those of these runs that still have their content, newest first."""
         if len(self._cached) > _MAX_CACHED_RUNS:
             self._cached = {number: self._cached[number] for number in numbers if number in self._cached}
-            self._sessions, self._attempts = {}, {}
+            self._kept = {}
         if missing := set(numbers) - self._cached.keys():
             self._cached |= {stored.seq: stored for stored in self.load(missing)}
         return [self._cached[number] for number in sorted(set(numbers), reverse=True) if number in self._cached]
 
-    def session(self, stored: StoredRun) -> Session:
-        if stored.seq not in self._sessions:
-            self._sessions[stored.seq] = Session(stored, self.digest(stored))
-        return self._sessions[stored.seq]
-
-    def attempt(self, stored: StoredRun, key: str) -> Attempt | None:
-        """What the run did about a failure of its shell."""
-        if (stored.seq, key) not in self._attempts:
-            self._attempts[stored.seq, key] = Attempt.find(self.session(stored), key)
-        return self._attempts[stored.seq, key]
+    def kept[Found](self, key: Hashable, find: Callable[[], Found]) -> Found:
+        """What `find` works out from a run, which several failures may ask for. It is dropped with the runs."""
+        if key not in self._kept:
+            self._kept[key] = find()
+        return cast("Found", self._kept[key])
 
     def provenance(self, about: Iterable[StoredRun]) -> Provenance:
         """Tells the constants of these runs. The latest others show what is rare."""

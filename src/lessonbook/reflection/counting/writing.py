@@ -47,9 +47,10 @@ def write(sample: FailureSample, remedy: Remedy, reach: Reach, old: LearningPoin
     )
     if remedy.delivery:
         hit = sum(point.holds_in(repository_in(episode.run.context)) for episode in sample.episodes)
+        hit = min(hit, remedy.backtest.runs) if remedy.backtest else hit
         is_standing = remedy.delivery == "standing"
         reach_of = {"needed": hit, "reached": hit} if is_standing else {"hinted": hit}
-        found = _backtest(point, sample.runs).model_copy(update=reach_of)
+        found = (remedy.backtest or Backtest(runs=len(sample.episodes))).model_copy(update=reach_of)
         return point.model_copy(update={"standing": is_standing, "backtest": found})
     if old and old.backtest and old.status != "pending" and old.check == point.check and groups <= old.groups * _GROWTH:
         worked = None if old.worked else worked_example(sample, remedy, old.lesson)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from lessonbook.records import Backtest
 from lessonbook.reflection.counting.episodes import Episode
 
 MAJORITY = 0.6
@@ -89,5 +90,7 @@ class Remedy:
     """In every run's prompt, or only after the failure. By default the backtest chooses."""
     repositories: list[str] = field(default_factory=list)
     """Where it holds, unless that is anywhere."""
+    backtest: Backtest | None = None
+    """Given if it has been replayed already."""
     rank: tuple[float, ...] = ()
     """Of several remedies of one kind, the highest is taught."""

@@ -13,6 +13,7 @@ from lessonbook.reflection.counting.samples import FailureSample
 from lessonbook.reflection.counting.shell.attempts import Attempt
 from lessonbook.reflection.counting.shell.sessions import Call, Session
 from lessonbook.stats import Rate
+from lessonbook.store import StoredRun
 from lessonbook.text.commands import Command
 from lessonbook.text.signatures import split_key
 
@@ -44,7 +45,7 @@ class ShellEvidence:
     @cached_property
     def attempts(self) -> list[Attempt]:
         """One for each group, newest first: one that got past the failure, if the group has one."""
-        found = (self._history.attempt(episode.stored, episode.key) for episode in self.sample.episodes)
+        found = (self._attempt(episode.stored, episode.key) for episode in self.sample.episodes)
         chosen: dict[str, Attempt] = {}
         for attempt in sorted(filter(None, found), key=lambda one: (not one.mends, not one.got_past)):
             chosen.setdefault(attempt.session.digest.group, attempt)
@@ -70,14 +71,17 @@ class ShellEvidence:
             return {key for key in keys if split_key(key)[0] in self.sample.tools}
 
         sessions = self._latest(places, lambda digest: bool(other_keys(digest)))
-        found = (self._history.attempt(one.stored, key) for one in sessions for key in sorted(other_keys(one.digest)))
+        found = (self._attempt(one.stored, key) for one in sessions for key in sorted(other_keys(one.digest)))
         return [attempt for attempt in found if attempt and attempt.got_past]
 
-    def sessions(self, places: Places, names: Collection[str]) -> list[Session]:
-        """The failure's own runs in these places, and the latest that run one of the named programs, oldest first."""
+    def sessions(self, places: Places | None, names: Collection[str]) -> list[Session]:
+        """The failure's own runs in these places, and the latest that run one of the named programs, oldest first.
+
+        None stands for all places.
+        """
         actions = {f"{tool}:{name}" for tool in self.sample.tools for name in names}
         latest = self._latest(places, lambda digest: any(named in actions for named, _ in digest.steps))
-        own = [one.session for one in self.attempts if self.place_of(one) in places]
+        own = [one.session for one in self.attempts if places is None or self.place_of(one) in places]
         return sorted({*latest, *own}, key=lambda session: session.stored.seq)
 
     def first_calls(
@@ -112,9 +116,16 @@ class ShellEvidence:
         family, _ = Counter(one.command.family for one in attempts).most_common(1)[0]
         return [family] * self.may_quote(family, [one for one in attempts if one.command.family == family])
 
-    def _latest(self, places: Places, wanted: Callable[[RunDigest], bool]) -> list[Session]:
-        keys = set(map(repository_key, places))
+    def _session(self, stored: StoredRun) -> Session:
+        return self._history.kept(stored.seq, lambda: Session(stored, self._history.digest(stored)))
+
+    def _attempt(self, stored: StoredRun, key: str) -> Attempt | None:
+        return self._history.kept((stored.seq, key), lambda: Attempt.find(self._session(stored), key))
+
+    def _latest(self, places: Places | None, wanted: Callable[[RunDigest], bool]) -> list[Session]:
+        keys = set(map(repository_key, places or ()))
+        is_anywhere = places is None or self.repositories < 2
         numbers = self._history.numbers(
-            lambda digest: (self.repositories < 2 or digest.repository in keys) and wanted(digest), MAX_COMPARED_RUNS
+            lambda digest: (is_anywhere or digest.repository in keys) and wanted(digest), MAX_COMPARED_RUNS
         )
-        return list(map(self._history.session, self._history.runs(numbers)))
+        return list(map(self._session, self._history.runs(numbers)))
