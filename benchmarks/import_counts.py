@@ -10,9 +10,11 @@ import time
 from pathlib import Path
 
 from lessonbook.formats import read_logs
-from lessonbook.records import Experience
+from lessonbook.records import Experience, Skipped
+from lessonbook.text.signatures import REPLY
 
-_ROW = re.compile(r"^\| `(\S+\.gz)` \|.*" + r"\| ([\d,]+) " * 4 + r"\|$", re.MULTILINE)
+_LONG_OUTPUT = "The output of your last command was too long"
+_ROW = re.compile(r"^\| `(\S+(?:\.gz|/))` \|.*" + r"\| ([\d,]+) " * 4 + r"\|$", re.MULTILINE)
 
 
 def published(data: Path) -> dict[str, tuple[int, ...]]:
@@ -22,9 +24,13 @@ def published(data: Path) -> dict[str, tuple[int, ...]]:
 
 
 def counted(file: Path) -> tuple[int, ...]:
-    runs = {run.id: run for run in read_logs([file]) if isinstance(run, Experience)}.values()
-    steps = [step for run in runs for step in run.steps]
-    return len(runs), sum(run.success is True for run in runs), len(steps), sum(s.error is not None for s in steps)
+    """The table counts neither the replies that a harness rejected, nor its warnings of a long output."""
+    items = list(read_logs([file]))
+    runs = {run.id: run for run in items if isinstance(run, Experience)}
+    passed = {item.id: item.success for item in items if not isinstance(item, Skipped) and item.id in runs}
+    steps = [step for run in runs.values() for step in run.steps if step.tool != REPLY]
+    errors = sum(step.error is not None and not step.error.startswith(_LONG_OUTPUT) for step in steps)
+    return len(runs), sum(success is True for success in passed.values()), len(steps), errors
 
 
 def write_log(data: Path, file: Path, count: int, *, labelled: bool) -> None:

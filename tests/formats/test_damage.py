@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -61,6 +62,15 @@ def events(run, messages):
     return ({"session_id": f"s{run}", **message} for message in messages)
 
 
+def saved(name):
+    """A case, with each of its events or messages as a line where the format has that shape."""
+    text = (Path(__file__).parent / "cases" / name).read_text()
+    value = [json.loads(line) for line in text.splitlines()] if name.endswith("l") else json.loads(text)
+    return value if isinstance(value, list) and name != "mini-swe.json" else [value]
+
+
+AGENTS = ["mini-swe.json", "swe-agent.json", "hermes-text.jsonl", "gemini-cli.json", "pi.jsonl", "adk-session.json"]
+AGENTS += ["inspect-tools.json", "inspect-scores.json", "openhands-events.json", "langfuse-span-tool.json"]
 FORMATS = [chats, otlp, langsmith, langfuse, atif, events, claude_code, codex]
 VALUES = st.sampled_from([None, True, -1, 1e308, 10**30, "", "x", "[", "{}", [], [None], [[]], [{}], {}, {"type": []}])
 
@@ -113,10 +123,10 @@ def places(value):
             yield from places(inner)
 
 
-@pytest.mark.parametrize("write", FORMATS)
+@pytest.mark.parametrize("write", FORMATS + AGENTS)
 @given(place=st.integers(0, 10_000), value=VALUES)
 def test_a_field_of_the_wrong_type_gives_runs_that_can_be_stored(read, chat, write, place, value):
-    lines = log_of(write, chat)
+    lines = saved(write) if write in AGENTS else log_of(write, chat)
     holder, key = (found := list(places(lines)))[place % len(found)]
     holder[key] = value
     log = attempt(read, lines)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from benchmarks.import_counts import counted, published
+from lessonbook.text.signatures import REPLY
 
 # Each file's calls and errors, as patterns that count them in its raw text without any of our readers.
 USE, FLAG = r'"type": ?"tool_use"', r'"is_error": ?true'
@@ -24,6 +25,13 @@ PATTERNS = {
     "claude-code/tool-call.jsonl": (USE, FLAG),
     "codex/small.jsonl": CODEX,
     "codex/tool-calls.jsonl": CODEX,
+    "gemini-cli/tool-calls.json": (r'"functionResponse"', r'"status": "error"'),
+    "inspect/scores.json": (r'"event": "tool"', r'"error": \{'),
+    "openhands/sdk-events.json": (r'"ObservationEvent"', FLAG),  # Its other call was declined.
+    "pi/tool-calls.jsonl": (r'"type": ?"toolCall"', r'"isError": ?true'),
+    "swe-agent/function-calls.traj": (r'"execution_time"', r'"observation": "Your proposed edit'),
+    "swe-agent/mini.json": (r'"role": "assistant"', r"<returncode>[1-9]"),
+    "langfuse/tools-as-spans.json": (r'"name": "tool\.', LANGFUSE),
     "langfuse/claude-agent.json": (r'"type": "TOOL"', LANGFUSE),
     "langfuse/export.json": (r'"type": "TOOL"', LANGFUSE),
     "langfuse/langgraph.json": (r'"name": "Web-Search"', LANGFUSE),
@@ -38,8 +46,21 @@ PATTERNS = {
 
 def test_counts_equal_the_published_table(data):
     table = published(data)
-    assert len(table) == 5
+    assert len(table) == 7
     assert {name: counted(data / "runs" / name) for name in table} == table
+
+
+def test_mini_swe_agent_s_rejected_replies_and_usage_are_as_published(data, read):
+    runs = read(data / "runs" / "mini-swe-agent").runs
+    steps = [step for run in runs for step in run.steps]
+    assert sum(step.tool == REPLY for step in steps) == 357
+    assert round(sum(step.tokens or 0 for step in steps) / 1e6) == 169
+    assert sum(step.cost or 0 for step in steps) == pytest.approx(113, rel=0.02)
+    assert all(run.context["repository"].replace("/", "__") in run.id for run in runs)
+
+
+def test_every_sample_is_counted_here(data):
+    assert {file.relative_to(data / "formats").as_posix() for file in data.glob("formats/*/*")} == PATTERNS.keys()
 
 
 def test_a_policy_for_the_whole_file_is_kept_and_expected_answers_are_not(data, read):

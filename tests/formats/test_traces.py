@@ -291,3 +291,69 @@ def test_spans_give_the_same_runs_when_some_wait_compressed(read, monkeypatch):
     loose = read(lines).content
     monkeypatch.setattr("lessonbook.formats.core.traces._MAX_UNPACKED_SPANS", 3)
     assert read(lines).content == loose
+
+
+def test_a_trace_without_content_is_reported(traced, read):
+    agent, document = traced
+    agent(refund(2), TextPart("Done."), content=False).run_sync("Refund")
+    [skipped] = read([document()]).skipped
+    assert "content of 1 trace was not recorded" in skipped.reason
+
+
+def test_a_score_that_is_not_read_is_named(read):
+    trace = {"id": "t1", "bookmarked": False, "input": "Refund"}
+    [skipped] = read([trace, score("refund_ok", 0), score("toxicity", 0)]).skipped
+    assert "with 'refund_ok';" in skipped.reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "tags"),
+    [
+        ("TOOL", "running tool: refund", {}),
+        ("SPAN", "running tool", {"gen_ai.tool.name": "refund", "gen_ai.tool.call.id": "c0"}),
+        ("TOOL", "tools.refund", {}),
+        ("SPAN", "refund", {}),
+    ],
+)
+def test_a_langfuse_tool_counts_once_whatever_its_type_and_name(read, chat, kind, name, tags):
+    asked = {"id": "g", "type": "GENERATION", "input": chat()[:2], "output": chat()[2], "model": "m"}
+    asked |= {"usageDetails": {"total": 9}, "costDetails": {"total": 0.5}}
+    tool = {"id": "o", "type": kind, "name": name, "metadata": {"attributes": tags}}
+    failed = {"level": "ERROR", "statusMessage": "not loaded"}
+    log = read([{"trace": {"id": "t"}, "observations": [asked, tool | failed]}])
+    assert log.steps == [("refund", {"try": 0}, None, "not loaded")]
+    assert [(step.model, step.tokens, step.cost) for step in log.runs[0].steps] == [("m", 9, 0.5)]
+
+
+@pytest.mark.parametrize("has_own_attributes", [True, False])
+def test_adk_s_calls_side_by_side_count_once(read, has_own_attributes):
+    calls = [{"function_call": {"id": f"water_{bed}", "name": "water", "args": {"bed": bed}}} for bed in (4, 5)]
+    asked, reply = [{"role": "user", "parts": [{"text": "Water"}]}], {"role": "model", "parts": calls}
+    own = {"gcp.vertex.agent.llm_request": {"contents": asked}, "gcp.vertex.agent.llm_response": {"content": reply}}
+    tags = own if has_own_attributes else {"gen_ai.input.messages": asked, "gen_ai.output.messages": [reply]}
+    names = ("gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response")
+    names = names if has_own_attributes else ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
+
+    def tool(own, name, *content, **more):
+        about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": f"adk-{own}"}
+        return span(own, 1, about | dict(zip(names, content, strict=True)), **more)
+
+    spans = [
+        span(2, 1, {"gen_ai.request.model": "m"} | {name: json.dumps(value) for name, value in tags.items()}),
+        tool(3, "water", '{"bed": 5}', "wet"),
+        tool(4, "water", '{"bed": 4}', '{"error": "it is shut"}', status={"code": 2, "message": "TOOL_ERROR"}),
+        tool(5, "(merged tools)", "N/A", "{}"),
+    ]
+    assert read([batch(*spans)]).steps == [
+        ("water", {"bed": 4}, None, "it is shut"),
+        ("water", {"bed": 5}, "wet", None),
+    ]
+
+
+def test_calls_as_text_in_a_trace_are_read_or_refused(read):
+    def trace(reply):
+        return [batch(span(1, 0, {"openinference.span.kind": "LLM", "input.value": "Refund", "output.value": reply}))]
+
+    assert [tool for tool, *_ in read(trace('<tool_call>{"name": "refund"}</tool_call>')).steps] == ["refund"]
+    with pytest.raises(LogError, match="not understood"):
+        read(trace("[TOOL_CALLS] refund"))

@@ -100,7 +100,11 @@ class Chats(Reader):
         if not conversation.instructions:
             instructions = record.first(*_SYSTEMS) or (_policy(entry.header) if entry.header else None)
             conversation.say("system", text_of(instructions))
-        if not conversation.model and (model := model_name(dig(entry.header, "info", "agent_info", "llm"))):
+        if (
+            entry.header
+            and not conversation.model
+            and (model := model_name(dig(entry.header, "info", "agent_info", "llm")))
+        ):
             conversation.charge(Usage(model), 0)
         return self.add_run(conversation, record, request=replied)
 
@@ -132,10 +136,10 @@ class Chats(Reader):
                 self.unread_outcomes.note(record.raw)
         if judged:
             details["judged"] = True
-        if not request:
-            details["cost"] = dollars(record.first("cost", "total_cost", "cost_usd"))
+        if not request and (cost := record.first("cost", "total_cost", "cost_usd")):
+            details["cost"] = dollars(cost)
         conversation.model = conversation.model or model_name(record.first("model", "model_name"))
-        own = self._own_id(record)
+        own, task_id = self._own_id(record), record.name(*GROUPS)
         if (
             not own
             and named_by_task
@@ -144,15 +148,14 @@ class Chats(Reader):
         ):
             own = task
         conversation.locate(repository=record.first(*_REPOSITORIES), cwd=record.first("cwd"))
-        conversation.locate(repository=repository_of_task(record.name(*GROUPS) or own))
+        conversation.locate(repository=repository_of_task(task_id or own))
         run = conversation.run(id=own or self._derived_id(conversation, record, details), **details)
         session = record.name(*SESSION_IDS[1:]) or record.name("session_id")
-        is_attempt = bool(record.name(*GROUPS))
         if not run.group and not self.log.fields.group and session:
             run = self._in_session(run, session)
         self.log.joins.add_run(run.id, record, self.log.name)
         self._highest = max(self._highest, run.score or 0)
-        if session and not is_attempt and (not self.log.fields.id or own == session):
+        if session and not task_id and (not self.log.fields.id or own == session):
             is_loose = not record.name(*SESSION_IDS[1:])  # A session may be a day of separate tasks.
             if (
                 not self.log.fields.group

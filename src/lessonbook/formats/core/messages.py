@@ -163,10 +163,12 @@ class Conversation:
 
     def charge(self, usage: Usage, since: int) -> None:
         """Counts a reply of the model, which made the steps from index `since` on."""
+        if not any(usage):
+            return
         self.tokens += usage.tokens or 0
         self.cost += usage.cost or 0
         self.model = usage.model or self.model
-        for at, step in enumerate(self.steps[since:] if any(usage) else ()):
+        for at, step in enumerate(self.steps[since:]):
             facts = {"model": usage.model} if at else usage._asdict()
             step.update({name: value for name, value in facts.items() if value})
 

@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from lessonbook.formats.core.fields import content_hash
 from lessonbook.formats.core.usage import Usage
 from lessonbook.growth import RunOutline
-from lessonbook.records import Experience
+from lessonbook.records import Experience, as_text
 
 _MAX_BUFFERED = 32
 _MAX_MID_CALL = 1000
@@ -20,7 +19,7 @@ class _GrowingRun(NamedTuple):
     outline: RunOutline
     start: dict[str, Any]
     user: str | None
-    results: str
+    results: int
     """A hash of the results of its first `answered` calls."""
     answered: int
     usage: Usage
@@ -75,8 +74,8 @@ def _remembered(run: Experience, outline: RunOutline) -> _GrowingRun:
     return _GrowingRun(outline, start, run.user, _results(run, answered), answered, usage, step_usage)
 
 
-def _results(run: Experience, count: int) -> str:
-    return content_hash([(step.result, step.error) for step in run.steps[:count]])
+def _results(run: Experience, count: int) -> int:
+    return hash(tuple((as_text(step.result), step.error) for step in run.steps[:count]))
 
 
 def _continued(run: Experience, outline: RunOutline, candidates: list[_GrowingRun]) -> _GrowingRun | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from lessonbook.errors import LogError
@@ -42,7 +43,9 @@ def read_messages(messages: Sequence[Any]) -> Conversation:
     Raises `LogError` if there is none there either, though the messages show that tools were used.
     """
     conversation = Conversation(messages)
-    if not conversation.steps and not (conversation := Conversation(with_text_calls(messages))).steps:
+    if not conversation.steps and (rewritten := with_text_calls(messages)) != messages:
+        conversation = Conversation(rewritten)
+    if not conversation.steps:
         refuse_unread_calls(messages)
     return conversation
 
@@ -87,18 +90,23 @@ def _role_and_text(message: Any) -> tuple[str | None, str]:
     return role_of(message), text_of(first(message, TEXT_KEYS))
 
 
+@lru_cache(maxsize=1024)
+def _is_sign(name: str) -> bool:
+    return bool(_FIELD_SIGN.fullmatch(normalize_name(name)))
+
+
 def _field_sign(message: Any) -> str | None:
     content = first(message, TEXT_KEYS) if isinstance(message, dict) else None
     for part in (message, *(content if isinstance(content, list) else ())):
         if isinstance(part, dict):
             for name in (str(part.get("type")), *(key for key, value in part.items() if value)):
-                if _FIELD_SIGN.fullmatch(normalize_name(name[:60])):
+                if _is_sign(name[:60]):
                     return f"{name[:60]!r} in a message"
     return None
 
 
 def _reply(message: dict[str, Any], text: str) -> Iterator[dict[str, Any]]:
-    found = [call for call in _CALL.finditer(text) if call.lastgroup]
+    found = [call for call in _CALL.finditer(text) if call.lastgroup] if "<" in text or "Action" in text else []
     if not found:
         yield message
         return

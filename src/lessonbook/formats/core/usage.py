@@ -17,6 +17,10 @@ class Usage(NamedTuple):
     cost: float | None = None
 
 
+_NONE = Usage()
+_IN_MESSAGE = frozenset({*_USAGE, *_MODELS, *_COSTS, "response_metadata", "extra"})
+
+
 def usage_in(*holders: Any) -> Usage:
     """Reads messages, responses or records that describe one reply. For each fact, the first that has it decides."""
     model = tokens = cost = None
@@ -32,6 +36,8 @@ def usage_in(*holders: Any) -> Usage:
 
 
 def message_usage(message: Mapping[str, Any]) -> Usage:
+    if _IN_MESSAGE.isdisjoint(message):
+        return _NONE
     extra = message.get("extra")
     return usage_in(message, message.get("response_metadata"), extra, dig(extra, "response"))
 
