@@ -112,6 +112,10 @@ def agents_routes(ask, point):
     ask("POST /v1/feedback", json={"id": started["id"], "success": True})
     assignment = ask("POST /v1/briefings", json={"unit": new_id(), "task": task}).json()
     ask("POST /v1/runs", json={"run": new_run() | {"user": "u-1"}, "exposures": assignment["exposures"]})
+    ask("POST /v1/conversation/open", json={"id": started["id"]})
+    ask("POST /v1/conversation/additions", json={"id": started["id"], "addition": {"place": "refused"}})
+    call = {"conversation": started["id"], "turn": "1", "lessons": [point.id], "tool": "order"}
+    ask("POST /v1/conversation/checks", json=call)
     ask("POST /v1/import", "10 runs", json={"runs": [new_run() for _ in range(10)]})
     ask("POST /v1/traces", json=new_trace())
     ask("POST /v1/lesson/nudge", json={"id": point.id, "success": True})

@@ -47,6 +47,12 @@ def test_a_public_name_has_a_docstring_that_covers_its_options_or_fields(name):
     assert set(expected) <= described
 
 
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_signatures_of_a_public_name_can_be_inspected(name):
+    functions = [value for key, value in inspect.getmembers(PUBLIC[name], inspect.isfunction) if key[0] != "_"]
+    assert all(inspect.signature(value) for value in functions)
+
+
 def test_every_link_leads_to_a_file_and_every_page_is_linked():
     linked = set()
     for page in PAGES:

@@ -58,7 +58,7 @@ class Lessonbook:
         location: A SQLite file, ":memory:", a postgresql:// URL, or the http(s):// URL of a Lessonbook server. A server
             decides how to learn, so its clients may set only `token`, `redact` and `holdout=0`.
         llm: The model that explains failures which raise no tool error: a pydantic-ai model, or a name such as
-            "openai:gpt-4o-mini". Without one, reflection only counts.
+            "anthropic:claude-haiku-4-5". Without one, reflection only counts.
         embedder: The model that matches lessons to tasks: a name or folder, a function from a list of texts to an
             array, or None to match by words alone.
         background: Whether to reflect automatically, in a thread.
@@ -104,7 +104,7 @@ class Lessonbook:
         self,
         location: str | os.PathLike[str],
         *,
-        llm: str | Model | None = None,
+        llm: "str | Model | None" = None,
         embedder: str | Callable[[list[str]], Any] | None = DEFAULT_EMBEDDER,
         background: bool = True,
         review: bool = False,
@@ -449,7 +449,7 @@ class Lessonbook:
         budget: int | None = None,
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
-    ) -> PracticeResult:
+    ) -> "PracticeResult":
         """Learns offline: retries failed tasks with advice, writes lessons, and checks them by replaying tasks.
 
         Args:
@@ -477,7 +477,7 @@ class Lessonbook:
         budget: int | None = None,
         progress: Callable[..., object] | None = None,
         scope: str = DEFAULT_SCOPE,
-    ) -> PracticeResult:
+    ) -> "PracticeResult":
         """Like `practice`, for an agent that may be async."""
         from lessonbook.practice.driver import apractice
 
