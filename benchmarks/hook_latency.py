@@ -171,7 +171,7 @@ async def mcp_times(db, times):
         tools = (await client.list_tools()).tools
         times["mcp: start"].append((1000 * (time.perf_counter() - began), 1000 * resident_time(pid_file)))
 
-        async def call(tool, how="", **arguments):
+        async def call(tool, how="", /, **arguments):
             with timed(times[f"mcp: {tool}{how}"], lambda: pid_file):
                 result = await client.call_tool(tool, arguments)
             assert not result.is_error, result
