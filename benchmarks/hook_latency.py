@@ -124,12 +124,13 @@ def hook_times(db, times):
         return answer
 
     def play(command, session, numbers, how=""):
-        """A session with a turn for each number. Tells how many prompts got their lessons."""
-        given = 0
+        """A session with a turn for each number. Tells how many prompts had their lesson, which a trial may withhold."""
+        given, said = 0, ""
         send(command, "SessionStart", session, how)
         for number in numbers:
             task = f"{TASKS[number % 10]}, ticket {number}"  # A new text, which has to be embedded.
-            given += "Follow rule" in send(command, "UserPromptSubmit", session, how, prompt=task)
+            said += send(command, "UserPromptSubmit", session, how, prompt=task)
+            given += f"Follow rule {number % 10}." in said
             call = {"tool_name": "Bash", "tool_input": {"command": "npm test"}, "error": ERROR}
             send(command, "SubagentStart", session, how, agent_id="explorer")
             assert "deny" in send(command, "PreToolUse", session, how, **FORCED_PUSH) or command == usual

@@ -166,6 +166,18 @@ def test_without_a_helper_each_event_does_its_own_work(call, playing, project):
     assert list(client.home().glob("*/pid")) == []
 
 
+def test_without_a_helper_only_calls_that_may_get_an_answer_open_the_book(call, playing, project, monkeypatch):
+    with opened(project) as book:
+        book.add_lesson(LESSON.model_copy(update={"tools": ["Bash"], "check": "true"}), scope=str(project))
+    claude, opens, open_book = playing(call), [], hook._open
+    claude.prompt("Write a poem")
+    monkeypatch.setattr(hook, "_open", lambda *given, **more: opens.append(1) or open_book(*given, **more))
+    assert (claude.call("Read", {"file_path": "a.py"}), len(opens)) == ("", 0)
+    assert LESSON.lesson in claude.bash("npm test")
+    claude.call("Edit", {"file_path": "b.py"}, "<tool_use_error>File has not been read yet.</tool_use_error>")
+    assert len(opens) == 2
+
+
 STOP = {"hook_event_name": "Stop", "session_id": "s"}
 
 

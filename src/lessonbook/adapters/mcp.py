@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lessonbook import delivery
+from lessonbook.adapters.checked_tools import checked_tools
 from lessonbook.book import Lessonbook
 from lessonbook.defaults import DEFAULT_SCOPE
 from lessonbook.errors import LessonbookError, MissingExtraError, StoreError, UsageError
@@ -124,10 +124,11 @@ class _Tools:
             run = self._recalled(task) or self._book.run(_checked_task(task), scope=self._scope, context=self._context)
             with self._raising_faults("recall lessons"):
                 lessons = run.prompt.strip() or "No lessons for this task."
-            checked = self._checked_tools()
+            tools = checked_tools(self._book.backend, self._scope, self._context)
             self._open[run.id] = run
             if len(self._open) > MAX_OPEN_RUNS:
                 del self._open[next(iter(self._open))]
+        checked = "any tool" if tools is None else ", ".join(tools)
         before = f"Call check before each call of {checked}.\n" if checked else ""
         return f"Run id: {run.id}\n{lessons}\n{before}When the task ends, call record with this run id."
 
@@ -235,14 +236,6 @@ class _Tools:
         )
         is_interrupted = ReflectionDetails.from_dict(result.metadata).interrupted
         return text + (" Time ran out; call reflect again to go on." if is_interrupted else "")
-
-    def _checked_tools(self) -> str:
-        """Names them whatever the run's draws are, so that both arms of a trial make the same calls of `check`."""
-        checks = delivery.assign(
-            self._book.backend, self._scope, "", unit="", always=True, context=self._context
-        ).checks
-        names = sorted({tool for one in checks for tool in one.tools})
-        return ", ".join(names) if all(one.tools for one in checks) else "any tool"
 
     def _recalled(self, task: str) -> Run | None:
         return next((run for run in self._open.values() if run.task == task.strip()), None)

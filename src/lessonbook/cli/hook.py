@@ -134,9 +134,19 @@ def _answer(options: SimpleNamespace) -> None:
     if client.AVAILABLE and options.idle != 0:
         command = [*_COMMAND, "serve", *flags(options, (*_BOOK_OPTIONS, "idle"))]
         client.ask(_folder(options), command, event, WAIT_TIMEOUT_S if options.wait is None else options.wait, _show)
+    else:
+        _answer_without_helper(options, event)
+
+
+def _answer_without_helper(options: SimpleNamespace, event: dict[str, Any]) -> None:
+    from lessonbook.adapters.claude_code.shortcuts import needs_book
+
+    if not needs_book(_folder(options), event):
         return
     hook = _hook(options, _folder(options), background=False)
     hook.handle(event, _show)
+    if event["hook_event_name"] == "UserPromptSubmit":
+        hook.note_checks(event)
     if event["hook_event_name"] == "SessionEnd":
         hook.sweep()
         hook.reflect(timeout=2.0)

@@ -124,8 +124,7 @@ class Advisor:
         session, memory = self._session, self._memory
         if memory.exported is None:
             memory.exported = exported_ids(self._backend, session.scope, find_project(session.project))
-        context = {"repository": session.repository}
-        audience = Audience(session.scope, unit=session.id, context=context, known=memory.exported)
+        audience = Audience(session.scope, unit=session.id, context=session.context, known=memory.exported)
         return Briefing(self._backend, audience, Additions(self._backend, session.scope, known=told.additions))
 
     def _lessons_for(self, task: str) -> list[LearningPoint]:

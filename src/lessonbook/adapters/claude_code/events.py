@@ -7,10 +7,12 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from lessonbook.adapters.checked_tools import checked_tools
 from lessonbook.adapters.claude_code.advice import Advisor, Reply, SessionMemory
 from lessonbook.adapters.claude_code.client import warning
 from lessonbook.adapters.claude_code.inputs import Event
 from lessonbook.adapters.claude_code.sessions import Session, Sessions
+from lessonbook.adapters.claude_code.shortcuts import note_checked_tools
 from lessonbook.adapters.projects import find_project
 from lessonbook.book import Lessonbook
 from lessonbook.faults import FaultLog
@@ -32,6 +34,7 @@ class Hook:
 
     def __init__(self, open_book: Callable[[], Lessonbook], folder: Path) -> None:
         self._open_book = open_book
+        self._folder = folder
         self._sessions = Sessions(folder)
         self._memory: Callable[[str], SessionMemory] = lru_cache(MAX_SESSIONS_IN_MEMORY)(lambda id: SessionMemory())
         self._opening = threading.Lock()
@@ -69,6 +72,13 @@ class Hook:
         with self._guard("reflect"):
             for scope in self._sessions.scopes:
                 self._book().reflect(timeout=timeout, scope=scope)
+
+    def note_checks(self, fields: dict[str, Any]) -> None:
+        """Saves the tools that have checks. This too is for when there is no helper process."""
+        with self._guard("note which tools have checks"):
+            session = self._session(Event(**fields))
+            tools = checked_tools(self._book().backend, session.scope, session.context)
+            note_checked_tools(self._folder, fields, tools)
 
     def close(self) -> None:
         if self._opened:

@@ -74,6 +74,10 @@ class Session(BaseModel):
     """The byte offsets of the damaged lines that the last read skipped. They have been logged already."""
     told: Told = Field(default_factory=Told)
 
+    @property
+    def context(self) -> dict[str, str]:
+        return {"repository": self.repository}
+
     def begin_turn(self, prompt: str) -> None:
         """The lessons of earlier prompts are still in the conversation, so their draws hold for this turn too."""
         draws = [draw for addition in self.told.in_next_turn().additions for draw in addition.exposures]
