@@ -124,7 +124,7 @@ def hook_times(db, times):
         return answer
 
     def play(command, session, numbers, how=""):
-        """A session with a turn for each number. Tells how many prompts had their lesson, which a trial may withhold."""
+        """A session with a turn for each number. Counts the prompts that had their lesson; trials withhold some."""
         given, said = 0, ""
         send(command, "SessionStart", session, how)
         for number in numbers:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lessonbook import Lessonbook
+from lessonbook import LearningPoint, Lessonbook
 from lessonbook.adapters.claude_code.settings import hook_in
 from tests.cli.conftest import cli, folder
 from tests.coding_agents.conftest import Claude
@@ -133,6 +133,17 @@ def test_a_codex_session_in_a_deleted_worktree_is_found_by_its_remote(cli, folde
     lines = [{"type": "session_meta", "payload": start}, *({"type": "response_item", "payload": one} for one in said)]
     (sessions / "rollout.jsonl").write_text("\n".join(map(json.dumps, lines)))
     assert cli("init", "--json").json["imported"]["imported"] == 5
+
+
+def test_an_export_keeps_to_the_repository_that_its_file_is_in(cli, folder):
+    with Lessonbook("lessonbook.db", embedder=None, background=False) as book:
+        for name in ("shop", "api"):
+            book.add_lesson(LearningPoint(lesson=f"Run bin/{name}-test.", repositories=[f"acme/{name}"]))
+    assert "Wrote 1 lesson" in cli("export", "agents").out
+    assert "bin/shop-test" in Path("AGENTS.md").read_text()
+    elsewhere = cli("export", "agents", folder / "AGENTS.md")
+    assert "Wrote 2 lessons" in elsewhere.out and "--repository" in elsewhere.err
+    assert "shop-test" not in cli("export", "agents", "-", "--repository", "acme/api").out
 
 
 def test_a_project_without_sessions_is_set_up_too(cli, folder):

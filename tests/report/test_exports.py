@@ -148,16 +148,14 @@ def test_a_folder_that_cannot_name_a_skill_is_refused(book, path, name):
     assert not (path.parent / name).exists()
 
 
-def test_lessons_of_one_repository_have_a_heading_or_are_left_out(book, path):
-    for name in ("shop", "api"):
-        book.add_lesson(LearningPoint(lesson=f"Run bin/{name}-test.", repositories=[f"acme/{name}"]))
+def test_a_lesson_says_in_which_repository_it_holds_or_is_left_out(book, path):
+    book.add_lesson(LearningPoint(lesson="Run bin/test.", repositories=["acme/shop"]))
+    book.add_lesson(LearningPoint(lesson="In acme/api, start the database first.", repositories=["acme/api"]))
     export_agents(book, path)
-    assert path.read_text().split("\n\n")[3:-1] == [
+    assert path.read_text().split("\n\n")[3].splitlines() == [
         f"- {RULE}",
-        "### Only in acme/api",
-        "- Run bin/api-test.",
-        "### Only in acme/shop",
-        "- Run bin/shop-test.",
+        "- In acme/api, start the database first.",
+        "- Run bin/test. (Only in acme/shop.)",
     ]
     assert export_agents(book, path, repository="acme/shop").lessons == 2
-    assert path.read_text().split("\n\n")[3:-1] == [f"- {RULE}\n- Run bin/shop-test."]
+    assert path.read_text().split("\n\n")[3].splitlines() == [f"- {RULE}", "- Run bin/test."]

@@ -48,10 +48,8 @@ def agents(
         else:
             _report(export_agents(book, file, proven=proven, scope=at.scope, repository=repository), at.as_json)
     if named and repository not in named:
-        what = (
-            "Left out the lessons" if repository else "To keep to one repository, give --repository. Some lessons are"
-        )
-        warn(f"{what} only for {', '.join(sorted(named))}.")
+        what = "Left out the lessons for" if repository else "To keep to one repository, give --repository with one of"
+        warn(f"{what} {', '.join(sorted(named))}.")
 
 
 @command(export)

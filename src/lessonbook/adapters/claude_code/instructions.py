@@ -18,8 +18,8 @@ def exported_ids(backend: Backend, scope: str, project: Project) -> list[str]:
     text = _instructions(project)
     if OPEN_TAG not in text:
         return []
-    lines = set(map(_without_escapes, text.splitlines()))
-    return [point.id for point in backend.lessons(scope) if _without_escapes(f"- {escaped(point.lesson)}") in lines]
+    text = text.replace("\\", "")  # An export disarms some characters with one.
+    return [point.id for point in backend.lessons(scope) if f"- {escaped(point.lesson)}".replace("\\", "") in text]
 
 
 def _instructions(project: Project) -> str:
@@ -34,7 +34,3 @@ def _text(path: Path) -> str:
     with suppress(OSError):
         return path.read_bytes().decode(errors="replace") if path.is_file() else ""
     return ""
-
-
-def _without_escapes(line: str) -> str:
-    return line.replace("\\", "").strip()
