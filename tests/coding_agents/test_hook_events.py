@@ -56,7 +56,6 @@ def test_failures_become_a_lesson_for_the_next_prompt_and_a_hint_for_the_next_fa
         assert playing(host, name).stumble(f"Fix the failing tests of the {name}") == ""
     book.reflect()
     assert "make generate" in playing(host, "next").prompt("Fix the failing tests of the mailer")
-    assert playing(host, "other").prompt("Write a poem about the sea") == ""
     assert "make generate" in playing(host, "hinted").stumble("Write a poem about the sea")
 
 
@@ -366,6 +365,24 @@ def test_a_sub_agent_s_warning_does_not_count_for_the_run(claude, book):
     assert claude.event("PreToolUse", agent_id="a1", tool_name="Bash", tool_input={"command": "npm i"})
     claude.stop()
     assert draws(book) == [[]]
+
+
+def test_a_missing_program_is_learned_then_told_warned_of_and_seen_behind_a_pipe(playing, host, book):
+    missing = "bash: line 1: pytest: command not found"
+    for name in ("parser", "router", "cache", "logger"):
+        claude = playing(host, name)
+        claude.prompt(f"Speed up the {name}")
+        claude.bash(f"pytest tests/test_{name}.py", f"Exit code 127\n{missing}")
+        claude.bash(f"uv run pytest tests/test_{name}.py", output="3 passed")
+        claude.stop()
+    book.reflect()
+    for number, prompt in enumerate(["run the tests", "Write a poem", "修复登录页面"]):
+        claude = playing(host, f"s{number}")
+        assert "uv run pytest" in claude.prompt(prompt)
+    assert claude.bash("ls") == claude.bash("uv run pytest -q") == ""
+    warned, hinted = (claude.bash("pytest -q 2>&1 | tail", output=missing) for _ in range(2))
+    assert "was not made" in warned and "had this error before" in hinted
+    assert "uv run pytest" in claude.bash("cd api && time pytest", f"Exit code 127\n{missing}")
 
 
 def test_a_rejected_call_gets_its_hint_from_the_batch(claude, book):
