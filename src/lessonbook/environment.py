@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from lessonbook.defaults import DEFAULT_DB
 from lessonbook.errors import UsageError
 
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True) | dict.fromkeys(
@@ -32,9 +33,10 @@ def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").absolute() / "lessonbook"
 
 
-def data_folder() -> Path:
-    """Returns the folder of the book that a user's coding projects share."""
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share").absolute() / "lessonbook"
+def shared_book() -> Path:
+    """Returns the path of the book that a user's coding projects share."""
+    folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share").absolute()
+    return folder / "lessonbook" / DEFAULT_DB
 
 
 def is_server_url(location: str) -> bool:

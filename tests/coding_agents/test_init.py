@@ -44,7 +44,7 @@ def write_settings(path, *arguments):
     path.write_text(json.dumps({"model": "opus", "hooks": {"Stop": [{"hooks": handlers}]}}))
 
 
-def test_it_reports_and_offers_and_writes_only_the_book(cli, folder):
+def test_it_reports_and_offers_and_writes_only_the_book(cli, folder, monkeypatch):
     before = files(folder)
     done = cli("init")
     assert f"Found 4 sessions of {SHOP}" in done.err and "Imported 4 runs" in done.err
@@ -54,6 +54,9 @@ def test_it_reports_and_offers_and_writes_only_the_book(cli, folder):
     after = files(folder)
     assert before.items() <= after.items()
     assert {path.parent for path in after.keys() - before} == {folder / "home/.local/share/lessonbook"}
+    assert "make generate" in cli("export", "agents", "-").out
+    monkeypatch.chdir(folder)
+    assert "no book at lessonbook.db" in cli("lessons", code=4).err
 
 
 def test_once_set_up_the_hook_and_the_commands_agree_in_every_worktree(cli, shop, folder, monkeypatch, playing):

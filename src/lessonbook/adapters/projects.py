@@ -68,6 +68,11 @@ def is_path(scope: str) -> bool:
     return scope.startswith("/") or PureWindowsPath(scope).is_absolute()
 
 
+def is_project_scope(scope: str) -> bool:
+    """Whether a scope's name is a path, or the address of a repository."""
+    return is_path(scope) or re.match(r"[^/.]+\.[^/]+/", scope) is not None
+
+
 def _find(folder: Path, hops: int) -> Project | None:
     with suppress(OSError, ValueError, RuntimeError):
         start = folder.resolve() if folder.is_absolute() else None

@@ -140,6 +140,8 @@ class Target:
     @contextmanager
     def connect(self, *, create: bool = False, **options: Any) -> Iterator[Lessonbook]:
         """Opens the book as `open_book` does, and chooses the scope."""
+        if not create and self.db == DEFAULT_DB and not Path(DEFAULT_DB).exists():
+            self._use_shared_book()
         with open_book(self.db, create=create, **options) as book:
             self._choose_scope(book, may_be_new=create)
             yield book
@@ -163,8 +165,17 @@ class Target:
         uses_book = hook is not None and hook.option("db") == environment.absolute_location(self.db)
         return (hook.option("scope") if hook and uses_book else None) or project.scope_among(names)
 
+    def _use_shared_book(self) -> None:
+        """Turns to the book that `init` makes, if this project has a scope there."""
+        from lessonbook.adapters.projects import current_project
+
+        if (shared := environment.shared_book()).is_file():
+            with open_book(str(shared), embedder="none") as book:
+                if (own := current_project().scope_among(names := book.scopes())) in names:
+                    self.db, self.scope, self.names_scope = str(shared), self.scope if self.names_scope else own, True
+
     def _choose_scope(self, book: Lessonbook, may_be_new: bool) -> None:
-        from lessonbook.adapters.projects import current_project, find_project, is_path
+        from lessonbook.adapters.projects import current_project, find_project, is_path, is_project_scope
 
         if not self.names_scope:
             with suppress(StoreError):  # What a server that is away cannot take now may wait in the outbox.
@@ -174,7 +185,7 @@ class Target:
                     own = self.scope_for(current_project(), names)
                     if is_set_up or own in names:
                         self.scope = self._implied_scope = own
-                    elif len(names) == 1 and not may_be_new and ("/" in names[0] or is_path(names[0])):
+                    elif len(names) == 1 and not may_be_new and is_project_scope(names[0]):
                         self.scope = self._implied_scope = names[0]  # Transcripts of one project, from elsewhere.
         elif self.scope == "." or is_path(self.scope):  # A folder stands for its repository.
             names = book.scopes()

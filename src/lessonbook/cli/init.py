@@ -109,7 +109,7 @@ def init(
         ]
         say("\n".join(line for offer in offers for line in offer.lines(changed)))
         if settings_file in changed and settings_file == private_settings(project):
-            say("The settings name paths of this machine, so keep them out of git.")
+            say(f"\nKeep {settings_file.name} out of git, since it names paths of this machine.")
     for error in errors:
         warn(error)
     exit_after_import(imported, not errors)
@@ -145,7 +145,7 @@ def _options(project: Project, installed: InstalledHook | None, given: HookOptio
 
     book = project.root / DEFAULT_DB
     if not book.exists():
-        book = environment.data_folder() / DEFAULT_DB
+        book = environment.shared_book()
     options = parse([f"--db={book}", *(installed.arguments if installed else ()), *flags(given, list(vars(given)))])
     if installed and installed.is_in_project and not given.db and "://" in options.db:
         raise UsageError(f"The hook in {installed.file} uses a book on a server. To send sessions there, give --db.")

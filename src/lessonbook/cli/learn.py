@@ -132,7 +132,8 @@ def _import_by_project(
 def import_summary(result: ImportResult, scopes: list[str], at: Target) -> str:
     others = {"updated": result.updated, "already in the book": result.unchanged, "skipped": len(result.skipped)}
     summary = [f"Imported {counted(result.imported, 'run')}", *(f"{n:,} {what}" for what, n in others.items() if n)]
-    where = "" if scopes == [at.scope] else f" {'Scope' if len(scopes) == 1 else 'Scopes'}: {', '.join(scopes)}"
+    is_expected = at.names_scope or scopes == [DEFAULT_SCOPE]
+    where = "" if is_expected else f" {'Scope' if len(scopes) == 1 else 'Scopes'}: {', '.join(scopes)}"
     return f"{'; '.join(summary)}.{where}"
 
 
@@ -184,6 +185,7 @@ def _reflect_each(book: Lessonbook, scopes: list[str], at: Target, type: str, dr
 
 
 def _next_steps(result: ReflectionResult, at: Target, dry_run: bool) -> Iterator[str]:
+    from lessonbook.adapters.projects import is_project_scope
     from lessonbook.reflection.details import EvaluationDetails
 
     def step(why: str, name: str, *arguments: str, options: tuple[str, ...] = ()) -> str:
@@ -201,7 +203,9 @@ def _next_steps(result: ReflectionResult, at: Target, dry_run: bool) -> Iterator
     runs = [id for ids in (*cited, *(insight.evidence for insight in result.insights)) for id in ids]
     yield step("Open a run", "show", runs[0]) if runs else step("List the runs", "runs")
     if statuses - {"pending"}:
-        yield f"{'Use the lessons':<27}add run.prompt to the system prompt, inside `with book.run(task) as run`"
+        in_code = "add run.prompt to the system prompt, inside `with book.run(task) as run`"
+        in_project = f"{Target(at.db).suggest('init', options=('--hook',))}, in the project"
+        yield f"{'Use the lessons':<27}{in_project if is_project_scope(at.scope) else in_code}"
         yield step("Or write them to a file", "export", "agents", "AGENTS.md")
     elif statuses:
         yield step("Review pending lessons", "lessons", options=("--status", "pending"))
