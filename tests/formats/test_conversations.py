@@ -198,3 +198,13 @@ def test_conversations_end_early_when_memory_is_short(read, monkeypatch):
     lines = [line for key in "abc" for line in record_for_each_request(turns_of(key), key, True)]
     lines = [line | {"created": 1_750_000_000 + at} for at, line in enumerate(lines)]
     assert {run.id: story(run) for run in read(lines).runs} == {key: whole(turns_of(key)) for key in "abc"}
+
+
+@pytest.mark.parametrize("write", [trace_for_each_turn, record_for_each_request])
+def test_a_conversation_may_go_on_in_a_later_import(book, tmp_path, write):
+    lines = list(map(json.dumps, write(turns_of("a"), "a", True)))
+    for name, part in (("monday", lines[:3]), ("tuesday", lines[3:])):
+        (tmp_path / name).write_text("\n".join(part))
+    results = [book.import_logs(tmp_path / name) for name in ("monday", "tuesday", "tuesday", "monday")]
+    assert [(one.imported, one.updated) for one in results] == [(1, 0), (0, 1), (0, 0), (0, 0)]
+    assert list(map(story, book.experiences())) == [whole(turns_of("a"))]

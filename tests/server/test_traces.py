@@ -221,3 +221,11 @@ def test_a_next_turn_reads_no_earlier_one(server, monkeypatch):
         for document in later:
             post(server, document)
     assert server.book.experience("a").user_messages == chats.SAID
+
+
+def test_feedback_may_name_any_trace_of_a_conversation(server):
+    for document in chats.trace_for_each_turn(chats.turns_of("a"), "a", True):
+        post(server, document)
+    for number, success in ((1, True), (3, False)):
+        server.book.feedback(f"a{number:031x}", success=success)
+        assert server.book.experience("a").success is success

@@ -21,8 +21,9 @@ from lessonbook.formats.core.scores import Score
 from lessonbook.formats.core.spans import Span
 from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.otlp import spans_and_scores
-from lessonbook.recording.serialize import redacted, serialize_run, storable_name
+from lessonbook.recording.serialize import redacted, serialize_run, storable_id, storable_name
 from lessonbook.records import Experience, Part, Skipped, as_text, digest
+from lessonbook.store.conversations import name_mark
 from lessonbook.store.spans import KeptPart, SpanStore
 from lessonbook.text.asked_secrets import without_asked_secret
 
@@ -145,9 +146,10 @@ class Collector:
             self._start(conn, scope, trace, part)
 
     def _start(self, conn: sa.Connection, scope: str, trace: str, part: LoggedPart) -> None:
-        ids = [*filter(None, [part.conversation]), part.run.id]
+        ids = [storable_id(id) for id in (part.conversation, part.run.id) if id]
         taken = self._store.runs.fingerprints(scope, ids)
-        part = _with_id(part, next((id for id in ids if id not in taken), part.run.id))
+        # A trace whose own id is taken has been stored before.
+        part = _with_id(part, ids[0] if not taken else part.run.id)
         self._backend.ingester.import_runs(scope, [part.run])
         entry = self._store.runs.fingerprints(scope, [part.run.id]).get(part.run.id)
         if entry is None or part.run.id in taken:  # The import has reconciled it with the run that has its id.
@@ -191,6 +193,9 @@ class Collector:
 
     def _keep(self, conn: sa.Connection, scope: str, trace: str, seq: int, part: LoggedPart) -> None:
         self._spans.keep_part(conn, scope, trace, seq, part.model_dump_json().encode())
+        if trace != part.run.id:  # Feedback may name the trace.
+            mark = Part(conversation=part.run.id, key=digest(trace), marks=[name_mark(trace)])
+            self._store.conversations.mark(conn, scope, mark)
 
 
 def _opening(part: LoggedPart, mark: Mark | None) -> str | None:
