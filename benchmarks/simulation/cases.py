@@ -39,8 +39,11 @@ def late_successes(rng: random.Random) -> Result:
 
 
 def only_complaints(rng: random.Random) -> Result:
-    """-50 points. Half of the failures are reported, and nothing else. 500 runs."""
-    return {"retired": _one_lesson(rng, 500, (0.8, 0.3), (0.5, 0))[0].trials["a"].status == "retired"}
+    """-50 points. All failures are reported, or half of them, and nothing else. 500 runs."""
+    return {
+        f"retired with {share:.0%} reported": "a" in _one_lesson(rng, 500, (0.8, 0.3), (share, 0))[0].retired
+        for share in (1, 0.5)
+    }
 
 
 def no_effect(rng: random.Random) -> Result:

@@ -1,0 +1,65 @@
+import json
+import random
+
+import pytest
+
+from lessonbook import Experience
+from tests.trials.books import TASK, add, open_book, play
+
+SCALES = {
+    "stars": ([1, 2, 3], [4, 5]),
+    "rewards": ([0, 0.2, 0.5], [0.6, 1]),
+    "thumbs": ([-1], [1]),
+    "marks": ([1, 5], [6, 10]),
+    "percent": ([0, 45], [80, 100]),
+}
+
+
+@pytest.mark.parametrize(("bad", "good"), SCALES.values(), ids=SCALES)
+def test_every_way_in_reads_a_score_alike(bad, good, location, tmp_path):
+    scores, expected = bad + good, [False] * len(bad) + [True] * len(good)
+    runs = [Experience(id=f"r{number}", input=f"task {number}", score=score) for number, score in enumerate(scores)]
+    log = tmp_path / "log.jsonl"
+    log.write_text("".join(json.dumps({"input": run.task, "output": "ok", "score": run.score}) + "\n" for run in runs))
+    with open_book(location) as book:
+        book.add_experiences(runs, scope="added")
+        book.import_logs(log, scope="imported")
+        for run in runs:
+            with book.run(run.task, scope="finished") as live:
+                live.finish("", score=run.score)
+            with book.run(run.task, id=run.id, scope="feedback"):
+                pass
+            book.feedback(run.id, score=run.score, scope="feedback")
+            with book.run(run.task, conversation=run.id, scope="chat") as turn:
+                turn.finish("", score=run.score)
+        for scope in book.scopes():
+            assert [run.success for run in book.experiences(scope=scope)] == expected, scope
+            assert book.reflect(scope=scope).performance_score == pytest.approx(len(good) / len(scores))
+        assert book.reflect(runs).performance_score == pytest.approx(len(good) / len(scores))
+        assert book.faults == {}
+
+
+@pytest.mark.parametrize(("without", "given", "lift"), [((3, 4), (5, 5), 0.375), ((0.0, 0.1), (0.3, 0.5), 0.35)])
+def test_a_trial_counts_a_score_by_its_place_on_the_scale(book, without, given, lift):
+    id, rng = add(book), random.Random(1)
+    play(book, 200, lambda shown: rng.choice(given if shown else without), field="score")
+    effect = book.effect(id)
+    assert (effect.verdict, effect.lift) == ("helps", pytest.approx(lift, abs=0.1))
+
+
+def test_a_reported_outcome_overrules_a_score_in_either_order(book):
+    play(book, 2, lambda shown: None)
+    for id, reports in {"run0": [{"score": 1}, {"success": True}], "run1": [{"success": True}, {"score": 1}]}.items():
+        for report in reports:
+            book.feedback(id, **report)
+    with book.run(TASK) as run:
+        run.finish("", score=4)
+    assert [run.success for run in book.experiences()] == [True] * 3
+
+
+def test_correcting_a_score_that_was_off_the_scale_corrects_the_others(book):
+    play(book, 3, lambda shown: 4, field="score")
+    book.feedback("run2", score=44)
+    assert book.experience("run0").success is False
+    book.feedback("run2", score=4)
+    assert [run.success for run in book.experiences()] == [True] * 3
