@@ -140,9 +140,11 @@ class Provenance:
             return True
         if source == "everything":
             return term not in one.personal and not (IDENTIFYING.search(term) and one.is_own(term))
-        if source == "errors" and not (term in one.personal or IDENTIFYING.search(term) or term in one.capitalised):
-            return term not in one.sent_in_vain or not one.is_own(term)  # An error has plain words of its own.
-        return not one.is_own(term) or (source == "named" and term in one.declared)
+        if not one.is_own(term) or (source == "named" and term in one.declared):
+            return True
+        # An error has plain words of its own, which the developer may have used too.
+        is_name = term in one.personal or IDENTIFYING.search(term) or term in one.given_names
+        return source == "errors" and not is_name and term not in one.sent_in_vain
 
     @cached_property
     def _states(self) -> frozenset[str]:

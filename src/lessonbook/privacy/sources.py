@@ -164,6 +164,13 @@ class RunSources:
         return terms(" ".join(word for text in texts for word in _INSIDE_SENTENCE.findall(text) if word.istitle()))
 
     @cached_property
+    def given_names(self) -> frozenset[str]:
+        """Like `capitalised`, of what a user typed or a record held."""
+        held = (value for _, value in self.records if isinstance(value, str) and len(value) <= MAX_VALUE_CHARS)
+        words = _INSIDE_SENTENCE.findall("\n".join([self.typed, *held]))
+        return terms(" ".join(word for word in words if word.istitle()))
+
+    @cached_property
     def notes(self) -> frozenset[str]:
         return terms("\n".join(_ends(note) for note in self.run.notes))
 

@@ -17,6 +17,9 @@ from lessonbook.text.secret_values import KEY_NAME, OPENING_QUOTES, PASSWORD_NAM
 
 Classifier = Callable[[Candidate], str | None]
 
+_MAX_AUTOMATON_BYTES = 48 << 20
+"""RE2 takes it only as needed. With its default of 8 MB, source code makes it build the same states over and over."""
+
 _SPACE = r"(?:[ \t]|\\+t)"
 _BLANK = r"(?:\s|\\+[nrtf])"
 _QUOTE = r"""(?:\\*["'`])"""
@@ -135,7 +138,9 @@ _SIGNS = (
 
 @cache
 def _rule_set() -> Any:
-    patterns = re2.Set.SearchSet()
+    options = re2.Options()
+    options.max_mem = _MAX_AUTOMATON_BYTES
+    patterns = re2.Set.SearchSet(options)
     for pattern in (*(pattern for pattern, _ in _RULES), *_SIGNS):
         patterns.Add(pattern)
     patterns.Compile()
