@@ -11,6 +11,7 @@ from tests.worlds import failed, live, ok, prompt_for, run
 
 PARTS = ["auth", "billing", "cart", "search", "export", "email"]
 NO_PYTEST = "Exit code 127\nbash: pytest: command not found"
+CRASHED_TEST = "E   TypeError: bad operand\n1 failed"
 EDIT = ok("Edit", file_path="src/a.py", old_string="a", new_string="b")
 
 
@@ -46,6 +47,7 @@ def uses_pytest(part):
         ("pytest {}", NO_PYTEST, [], "source env/bin/activate && pytest {}", "Run `source env/bin/activate` first"),
         ("pytest {}", NO_PYTEST, ["cat Makefile"], "make test", "Use `make test` instead"),
         ("pytest {}", NO_PYTEST, [], "python manage.py test {}", "Use `python manage.py test` instead"),
+        ("pytest {}", NO_PYTEST, [], "cd tests && python runtests.py {}", "Use `cd tests && python runtests.py` in"),
         ("python {}.py", "python: command not found", [], "python3 {}.py", "Use `python3` instead"),
         ("rg {} src", "sh: 1: rg: not found", [], "grep -r {} src", "Use `grep` instead"),
         ("grep {} src", "Search with rg here", [], "rg {} src", "Use `rg` instead"),
@@ -83,11 +85,27 @@ def test_what_mends_a_command_is_a_standing_lesson(book, old, error, between, ne
         lambda part: (sh(f"cat {part}", f"cat: {part}: No such file or directory"), sh(f"ls {part}")),
         lambda part: (sh("make", "error: no compiler"), sh("make clean"), sh("make", "error: no compiler")),
         lambda part: (sh("Thanks a lot", "bash: Thanks: command not found"),),
+        lambda part: (sh("pytest", CRASHED_TEST), sh("git stash"), sh("pytest")),
+        lambda part: (sh("pytest", CRASHED_TEST), sh("pytest --tb=no", "1 failed")),
+        lambda part: (sh("make", "error: no compiler"), sh("make -k | cat", result="error: no compiler\ndone")),
+        lambda part: (sh("make", "error: no compiler"), sh("open Makefile"), sh(f"edit {part}"), sh("make")),
     ],
-    ids=["a failing test", "an edit", "another job", "another look", "in vain", "prose"],
+    ids=[
+        "a failing test",
+        "an edit",
+        "another job",
+        "another look",
+        "in vain",
+        "prose",
+        "undone",
+        "unsaid",
+        "ignored",
+        "unknown",
+    ],
 )
 def test_what_only_follows_an_error_is_no_lesson(book, steps):
-    assert [lesson for lesson in taught(book, sessions(steps)) if "again unchanged" not in lesson] == []
+    taught(book, sessions(steps))
+    assert book.lessons() == []
 
 
 def test_a_program_that_runs_no_test_does_not_do_the_job(book):

@@ -62,6 +62,10 @@ def telling_line(error: str) -> str | None:
     return _FOLDER.sub("", found[0]) if (found := _COMPLAINT.search(text)) else None
 
 
+def reports_failed_tests(output: str) -> bool:
+    return bool(_TESTS.search(_ends(output, _READ_CHARS)))
+
+
 def is_exception(line: str) -> bool:
     """Whether the telling line is a program's crash, and no message that was written for its user."""
     return bool(re.match(r"[A-Z][a-z]+(?:[A-Z]\w*)+(?::|$)|\w*(?:Error|Exception)(?::|$)", line))
@@ -80,11 +84,15 @@ def hidden_error(script: str, result: object) -> str | None:
     last = text.rpartition("\n")[2]
     if program := missing_program(text):
         return text if any(program in one.program.split() for one in commands(script)) else None
-    if not (_FATAL.match(last) or (_EXCEPTION.match(last) and "Traceback" in text)):
+    has_crashed = "Traceback (most recent" in result and bool(_EXCEPTION.search(text))
+    if not (has_crashed or _FATAL.match(last)):
         return None
     # A utility may be showing a log or a source file, and the last command's own exit code is known.
-    utilities = [one.is_utility for one in commands(script)]
-    return text if utilities and utilities[-1] and not all(utilities) else None
+    found = commands(script)
+    programs = [one for one in found if not one.is_utility]
+    if not programs or not found[-1].is_utility:
+        return None
+    return text if programs[-1].is_piped or _FATAL.match(last) or _EXCEPTION.match(last) else None
 
 
 def _exception(name: str, message: str) -> str:

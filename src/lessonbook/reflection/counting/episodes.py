@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from lessonbook.records import Experience, Step, as_text
+from lessonbook.records import Experience, Step
 from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.store import StoredRun
 from lessonbook.text.actions import is_idle
@@ -51,9 +51,6 @@ class Episode:
         names = [named for named, _ in self.digest.steps[: self.start + MAX_FOLLOWED_STEPS]]
         steps, failed = self.run.steps, self.failed
         same_tool = [index for index in range(self.start + 1, len(names)) if steps[index].tool == failed.tool]
-        for index in same_tool[:3] if self.action != failed.tool else []:
-            if _rewords(_command(failed), _command(steps[index])):
-                names[index] = self.action
         again = next((index for index in same_tool if steps[index].arguments == failed.arguments), None)
         if again is not None and steps[again].error is None:
             # Then the calls in between, such as a log-in through the same HTTP tool, were means and not retries.
@@ -115,6 +112,11 @@ class Episode:
         return any(call == previous for previous, call in pairwise(calls))
 
     @property
+    def repeats_at_once(self) -> bool:
+        steps = self.run.steps
+        return any(steps[index].arguments == steps[index - 1].arguments for index in self._relapses)
+
+    @property
     def worked_unchanged(self) -> bool:
         return self.fix is not None and self.fix.arguments == self.failed.arguments
 
@@ -163,19 +165,6 @@ def share_a_value(one: Step, other: Step) -> bool:
 def _values(step: Step) -> dict[str, None]:
     values = step.arguments.values() if isinstance(step.arguments, dict) else [step.arguments]
     return dict.fromkeys(str(value) for value in values if type(value) in (str, int) and value != "")
-
-
-def _command(step: Step) -> str:
-    arguments = step.arguments
-    return as_text(arguments.get("command") or arguments.get("cmd") if isinstance(arguments, dict) else arguments)
-
-
-def _rewords(old: str, new: str) -> bool:
-    """Whether a command is the other with something put before it or taken away, or with python3 for python."""
-    (head, _, tail), (new_head, _, new_tail) = old.partition(" "), new.partition(" ")
-    if not old or not new:
-        return False
-    return new.endswith(f" {old}") or old.endswith(f" {new}") or (tail == new_tail and head[:3] == new_head[:3])
 
 
 def _difference(failed: Step, other: Step) -> str:

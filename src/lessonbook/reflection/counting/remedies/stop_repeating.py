@@ -12,7 +12,10 @@ CHECK = "failed()"
 
 def remedies(sample: FailureSample) -> Iterator[Remedy]:
     """One lesson serves all the errors of a tool."""
-    repeating = one_per_group(episode for episode in sample.episodes if episode.repeats_in_vain)
+    # In a shell, the same command is rightly run again after each try at a fix.
+    repeating = one_per_group(
+        one for one in sample.episodes if one.repeats_in_vain and (one.repeats_at_once or not sample.is_shell)
+    )
     if len(repeating) < max(MIN_GROUPS, len(sample.by_group) / 4) or any(e.worked_unchanged for e in sample.episodes):
         return
     if sample.false_alarms(CHECK, caught=0) is None:

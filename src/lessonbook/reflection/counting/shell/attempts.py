@@ -10,11 +10,13 @@ from lessonbook.reflection.counting.shell.sessions import Call, Session
 from lessonbook.text.actions import is_idle, is_read_only
 from lessonbook.text.clipping import GAP
 from lessonbook.text.commands import Command, main_of
-from lessonbook.text.shell_errors import FAILED_TEST, NOT_FOUND
+from lessonbook.text.shell_errors import FAILED_TEST, NOT_FOUND, reports_failed_tests
 from lessonbook.text.signatures import REPLY, error_of, split_key
 from lessonbook.text.values import decoded
 
 MAX_FOLLOWED_STEPS = 30
+_READ_CHARS = 3000
+_TELLING_CHARS = 10
 
 Kind = Literal["program", "setting", "option", "flag", "first", "tool", "code"]
 """Another program; an environment variable; an argument of the tool beside its command; a flag; a command run first;
@@ -22,6 +24,7 @@ another tool called first; a function called in the agent's own script."""
 
 _TEST_RUNNER = re.compile(r"test|jest|spec\b|mocha|\b[nt]ox\b|phpunit")
 _TEST_REPORT = re.compile(r"\b\d+ (?:passed|passing|failed|tests?)\b|^(?:OK|PASS)\b", re.M)
+_UNDOES = re.compile(r"git (?:stash|checkout|restore|reset)")
 _FLAG = re.compile(r"--?[A-Za-z][\w-]*(?:=\S*)?")
 
 
@@ -80,15 +83,27 @@ class Attempt:
             if retry is None:
                 continue
             changes = {*self._differences(retry, call), *before}
-            if call.key == self.key:
+            is_other = retry.family != self.command.family
+            if call.key == self.key or self._is_only_hidden(call, is_other=is_other):
                 self.in_vain |= changes
                 before, has_edited = set(), False
                 continue
-            is_other = retry.family != self.command.family
             changes = {one for one in changes if one.kind == "program" or not is_other}
             self._note(changes, retry, call, has_edited)
             if not is_other:  # After another program, the next may do the job better.
                 return
+
+    def _is_only_hidden(self, call: Call, *, is_other: bool) -> bool:
+        """Whether the error is still there, though a script now catches it or the test runner reports less."""
+        if call.key is not None:
+            return not is_other and split_key(call.key)[1] == FAILED_TEST and reports_failed_tests(self._error)
+        pieces = (piece.strip(" :") for piece in re.split(f"{GAP}|: ", split_key(self.key)[1]))
+        output = as_text(call.step.result)[-_READ_CHARS:]
+        return not self.is_missing and any(len(piece) > _TELLING_CHARS and piece in output for piece in pieces)
+
+    @property
+    def _error(self) -> str:
+        return error_of(self.session.calls[self.start].step) or ""
 
     def _note(self, changes: set[Change], retry: Command, call: Call, has_edited: bool) -> None:
         self.got_past = True
@@ -129,7 +144,7 @@ class Attempt:
             if not (
                 self.is_missing and own.program == f"{split_key(self.key)[1].removesuffix(NOT_FOUND)} {retry.program}"
             ):
-                yield Change("program", _spelled(retry, own), own.family)
+                yield Change("program", self._way_there(retry, call) + _spelled(retry, own), own.family)
         else:
             for at, word in enumerate(retry.arguments):
                 if _FLAG.fullmatch(word) and word not in own.arguments:
@@ -143,6 +158,13 @@ class Attempt:
             if isinstance(value, int) and old.get(name) != value:
                 yield Change("option", f"{name}={as_text(value)}")
 
+    def _way_there(self, retry: Command, call: Call) -> str:
+        """The change of folder that comes with another program, which may only work there."""
+        own = self.session.calls[self.start].commands
+        moves = [one for one in call.commands[: call.commands.index(retry)] if one.name == "cd" and one not in own]
+        is_needed = moves and retry.family != self.command.family and moves[-1].operands != (self.session.cwd,)
+        return f"{moves[-1].text} && " if is_needed else ""
+
     def _preparations(self, call: Call, earlier: list[Command], index: int) -> Iterator[Change]:
         tool = call.step.tool
         if not (call.commands or call.written or is_read_only(tool) or is_idle(tool) or tool == REPLY):
@@ -151,8 +173,10 @@ class Attempt:
             if one.name == "export":
                 yield from _settings(one.settings)
             elif is_preparation(one) and not self.session.wrote(one):
-                yield Change("first", _as_advised(one))
-                error = error_of(self.session.calls[self.start].step) or ""
+                # Agents set their work aside to see whether it caused an error. That is no way to mend it.
+                if not _UNDOES.fullmatch(one.name) or self.command.name.startswith("git "):
+                    yield Change("first", _as_advised(one))
+                error = self._error
                 if " " in one.name and one.operands and all("." in word and word in error for word in one.operands):
                     yield Change("first", f"{one.program} {GAP}")
         if call.written and self.session.wrote(self.command):
@@ -193,7 +217,7 @@ def is_made(change: Change, session: Session, index: int, command: Command) -> b
         case "code":
             return any(text in call.written for call in calls)
         case "program":
-            return command.text.startswith(text)
+            return command.text.startswith(text.rpartition(" && ")[2])
 
 
 def _as_advised(command: Command) -> str:

@@ -29,7 +29,7 @@ _FOLLOWED_STEPS = 5
 def missing_program(evidence: ShellEvidence, mended_in: Collection[str | None]) -> Iterator[Remedy]:
     """For the places that have no mend, and where the program has never run, however it was started."""
     sample, name = evidence.sample, evidence.sample.signature.partition(": ")[0]
-    if not name.islower():  # The agent has sent prose.
+    if not name.islower() or "." in name:  # The agent has sent prose, or named a file or a module of the project.
         return
     attempts = [one for one in evidence.attempts if one.is_missing and evidence.place_of(one) not in mended_in]
     hit = [place for place, count in Counter(map(evidence.place_of, attempts)).items() if count >= MIN_GROUPS]

@@ -35,7 +35,7 @@ class Mend:
 
 
 def find_mends(evidence: ShellEvidence) -> Iterator[Mend]:
-    """The best supported first. A further one must mend the failure in other runs."""
+    """The best supported first. A further one must mend the failure in another place, or of another program."""
     attempts = evidence.attempts
     if 4 * sum(one.passed_by_itself for one in attempts) > sum(one.got_past for one in attempts):
         return  # Then whatever came before the retry gets the credit.
@@ -48,16 +48,18 @@ def find_mends(evidence: ShellEvidence) -> Iterator[Mend]:
     shown = {change: some for change, some in found.items() if _is_shown(evidence, change, some, len(recurring))}
 
     def rank(change: Change) -> tuple[object, ...]:
-        weight = len(shown[change]) * (_TOGETHER if change.text.endswith(GAP) else 1)  # A value tells more.
+        weight: float = sum(1 + (change in one.worked) for one in shown[change])
+        weight *= _TOGETHER if change.text.endswith(GAP) else 1  # A value tells more.
         return -weight, get_args(Kind).index(change.kind), change.text
 
-    taken: set[int] = set()
+    taught: set[tuple[str | None, str]] = set()
     ranked = sorted(shown, key=rank)
     for change in ranked:
         own = set(map(id, shown[change]))
-        if len(own - taken) < max(MIN_GROUPS, len(own) / 2):
+        cases = [(evidence.place_of(one), one.command.family) for one in shown[change]]
+        if sum(case not in taught for case in cases) < max(MIN_GROUPS, len(own) / 2):
             continue
-        taken |= own
+        taught.update(cases)
         companions = (
             other
             for other in ranked
@@ -97,10 +99,14 @@ def _peers(evidence: ShellEvidence, change: Change, mended: list[Attempt] | None
 
 
 def _where_it_holds(evidence: ShellEvidence, change: Change, mended: list[Attempt]) -> list[Attempt]:
-    """Those in the places where at least half of the runs that got past the failure made this change."""
+    """Those in the places where half of the runs that got past the failure made this change.
+
+    A third will do in place of a missing program, since several others may do its job.
+    """
+    one_in = 3 if change.kind == "program" and mended[0].is_missing else 2
     got_past = Counter(evidence.place_of(one) for one in _peers(evidence, change) if one.got_past)
     made = Counter(map(evidence.place_of, mended))
-    return [one for one in mended if 2 * made[place := evidence.place_of(one)] >= got_past[place]]
+    return [one for one in mended if one_in * made[place := evidence.place_of(one)] >= got_past[place]]
 
 
 def _is_shown(evidence: ShellEvidence, change: Change, mended: list[Attempt], candidates: int) -> bool:
@@ -111,7 +117,8 @@ def _is_shown(evidence: ShellEvidence, change: Change, mended: list[Attempt], ca
         change not in one.mends and (change in one.in_vain or is_made(change, one.session, one.start, one.command))
         for one in peers
     )
-    if 3 * in_vain > len(mended) or 3 * sum(change in one.worked for one in mended) < len(mended):
+    worked = sum(change in one.worked for one in mended)
+    if 3 * in_vain > len(mended) or worked < len(mended) / (2 if change.kind == "program" else 3):
         return False
     places = Counter(map(evidence.place_of, mended))
     # Places with a run or two each were picked for having the change, so the others must count too.
@@ -119,11 +126,21 @@ def _is_shown(evidence: ShellEvidence, change: Change, mended: list[Attempt], ca
     here = Rate(len(mended), sum(one.got_past for one in compared))
     # What mends a failure all alone may rightly mend others too. But a flag or another command may be a habit.
     enough = len(mended) / 2 if change.kind in ("program", "setting", "option") else _TOGETHER * here.of
-    if sum(change in one.sole_mends for one in mended) >= max(MIN_GROUPS, enough):
+    if _count_sole(change, mended) >= max(MIN_GROUPS, enough):
         return True
     others = [one for one in evidence.after_other_failures(places) if change.of in ("", one.command.family)]
     elsewhere = Rate(sum(change in one.mends for one in others), len(others))
     return fisher(here, elsewhere) * candidates <= RISK and here.share >= MIN_LIFT * elsewhere.share
+
+
+def _count_sole(change: Change, mended: list[Attempt]) -> int:
+    """The attempts in which nothing else changed. A command that few others ran too may have been an edit."""
+    usual = Counter(other for one in mended for other in one.mends)
+    return sum(
+        change in one.sole_mends
+        and all(2 * usual[other] >= len(mended) for other in one.sole_mends if other.kind == "first")
+        for one in mended
+    )
 
 
 def _mend(evidence: ShellEvidence, changes: list[Change], mended: list[Attempt]) -> Mend:

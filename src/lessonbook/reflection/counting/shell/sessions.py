@@ -43,20 +43,26 @@ class Session:
     def __init__(self, stored: StoredRun, digest: RunDigest) -> None:
         self.stored, self.digest = stored, digest
         self.repository = repository_in(stored.run.context)
+        self.cwd = cwd.rstrip("/") if isinstance(cwd := stored.run.context.get("cwd"), str) else ""
 
     @cached_property
     def calls(self) -> list[Call]:
         """One for each step. Paths inside the working directory are relative."""
-        cwd = self.stored.run.context.get("cwd")
-        root = f"{cwd.rstrip('/')}/" if isinstance(cwd, str) and len(cwd) > 1 else None
         calls = []
         for step, (_, key) in zip(self.stored.run.steps, self.digest.steps, strict=False):
             if (script := script_of(step.tool, step.arguments)) is None:
                 calls.append(Call(step, key, (), as_text(step.arguments)[:_READ_CHARS] * bool(_edited_paths(step))))
             else:
-                found = commands(script.replace(f" {root}", " ").replace(root, "./") if root else script)
+                found = commands(self._relative(script))
                 calls.append(Call(step, key, found, script[:_READ_CHARS] * _writes(script, found)))
         return calls
+
+    def _relative(self, script: str) -> str:
+        if not self.cwd or self.cwd not in script:
+            return script
+        return re.sub(
+            rf"(?<![\w/.-]){re.escape(self.cwd)}/(?=[\w.]+(/)?)", lambda inside: "./" * (not inside[1]), script
+        )
 
     def wrote(self, command: Command) -> bool:
         """Whether the command runs code that the agent wrote in this run, which another run will not have."""
