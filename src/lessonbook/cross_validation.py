@@ -113,14 +113,10 @@ def _learn(book: Lessonbook, runs: Sequence[Experience]) -> list[LearningPoint]:
 
 def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallies: dict[str, Counter[str]]) -> None:
     """Adds to the tally of each lesson, by its id, and to that of all lessons together, under ""."""
-    assignment = delivery.assign(
-        book.backend, DEFAULT_SCOPE, run.request, unit=run.id, always=True, context=run.context
-    )
     here = [point for point in live if point.holds_in(repository_in(run.context))]
-    tallies[""]["tokens"] += assignment.prompt_tokens
-    hit: set[str] = set()
+    hit: dict[str, int] = {}
     failed: set[tuple[str, str]] = set()
-    for step, state in replay(run):
+    for index, (step, state) in enumerate(replay(run)):
         key, call = failure_key(step), (step.tool, as_text(step.arguments))
         if key is None and step.error is not None:
             continue  # A command that only found nothing has neither failed nor worked.
@@ -132,19 +128,32 @@ def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallie
                 tallies[id]["repeats_caught"] += 1
             continue
         failed.update([call] if key else ())
-        hit.update([key] if key else ())
+        if key:
+            hit.setdefault(key, index)
         tallies[""].update(_call_counts(key, fired))
         for point in own:
             if key is None or is_target(key, point.targets):
                 tallies[point.id].update(_call_counts(key, [point] * (point in fired)))
-    _count_reach(live, here, assignment.lessons, hit, tallies)
+    _count_reach(live, here, _deliveries(book, run, tallies[""]), hit, tallies)
+
+
+def _deliveries(book: Lessonbook, run: Experience, tally: Counter[str]) -> dict[str, int]:
+    """For each lesson that the user's messages recall, the number of steps that had come before."""
+    shown: dict[str, int] = {}
+    for message, after in (run.task, 0), *((turn.text, turn.after) for turn in run.turns if turn.role == "user"):
+        found = delivery.assign(
+            book.backend, DEFAULT_SCOPE, message, unit=run.id, always=True, known=shown, context=run.context
+        )
+        shown |= {point.id: after for point in found.lessons}
+        tally["tokens"] += found.prompt_tokens
+    return shown
 
 
 def _count_reach(
     live: list[LearningPoint],
     here: list[LearningPoint],
-    shown: list[LearningPoint],
-    hit: set[str],
+    shown: dict[str, int],
+    hit: dict[str, int],
     tallies: dict[str, Counter[str]],
 ) -> None:
     """A run needs its failure's lessons that hold in its repository. If none does, the others have missed it."""
@@ -152,17 +161,21 @@ def _count_reach(
     def aimed_at(key: str, points: list[LearningPoint]) -> list[LearningPoint]:
         return [point for point in points if is_target(key, point.targets)]
 
+    def is_in_time(point: LearningPoint, key: str) -> bool:
+        return point.id in shown and shown[point.id] <= hit[key]
+
     wanted = {key: aimed_at(key, here) or [one for one in aimed_at(key, live) if not one.hint_only] for key in hit}
-    needed, given = ({point.id for some in lists for point in some} for lists in (wanted.values(), [shown]))
     for point in live:
-        if point.id not in needed:
-            tallies[point.id].update(spared=1, shown_in_vain=point.id in given)
+        if not (needed := [key for key, points in wanted.items() if point in points]):
+            tallies[point.id].update(spared=1, shown_in_vain=point.id in shown)
         elif point.hint_only:
             tallies[point.id].update(hinted=1)
         else:
-            tallies[point.id].update(needed=1, reached=point.id in given)
+            tallies[point.id].update(needed=1, reached=all(is_in_time(point, key) for key in needed))
     if in_advance := [key for key, points in wanted.items() if not all(point.hint_only for point in points)]:
-        tallies[""].update(needed=1, reached=all(aimed_at(key, shown) for key in in_advance))
+        tallies[""].update(
+            needed=1, reached=all(any(is_in_time(one, key) for one in wanted[key]) for key in in_advance)
+        )
     tallies[""].update(hinted=any(points and key not in in_advance for key, points in wanted.items()))
 
 

@@ -98,7 +98,7 @@ def test_errors_that_differ_by_a_name_are_one_failure_without_it(book, learn_fro
     [
         ("other-program", r"`npm install` fails with \".*Unsupported URL Type.*\"\. Use `pnpm install` instead\."),
         ("unrelated-later-call", r"`pytest` is not installed\. Use `bin/test` instead\."),
-        ("error-behind-pipe", r"`pytest` fails, as the program is not found\. Use `uv run pytest` instead\."),
+        ("error-behind-pipe", r"`pytest` is not on the PATH\. Use `uv run pytest` instead\."),
     ],
 )
 def test_the_command_that_does_the_job_is_a_standing_lesson(book, learn_from, name, lesson):

@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.counting import held_out, leaks, learned_from
+from benchmarks.shell import misdirected, runs_in
 from lessonbook.formats import read_logs
 from tests.worlds import live
 
@@ -50,3 +51,26 @@ def test_what_follows_payment_errors_and_what_marks_hard_tasks_are_no_lessons(da
 def test_no_customer_appears_in_a_prompt(data, name):
     found, looked_for = leaks(runs_of(data, name))
     assert (found, looked_for > 100) == ([], True)
+
+
+def test_the_known_failures_of_a_coding_agent_are_found_and_mended(data):
+    with learned_from(runs_in(data / "runs" / "mini-swe-agent"), embedder=None) as book:
+        lessons, [result] = live(book), book.reflections()
+    errors = " ".join(row["error"] for row in result.evaluation.details["failures"])
+    mends = {
+        "EXACTLY ONE action": "EXACTLY ONE action",
+        "too long": "Avoid `ls -R`",
+        "pytest: not found": "In sympy/sympy, `pytest` is not installed. Use `bin/test` instead",
+        "no such table": "schema_editor.create_model",
+        "UnicodeEncodeError": "PYTHONIOENCODING=utf-8",
+        "timed out": "-k",
+    }
+    assert all(error in errors for error in (*mends, "IndentationError"))
+    for error, advice in mends.items():
+        assert any(advice in point.lesson and error in point.targets[0] for point in lessons), error
+    assert len(lessons) == len(mends) + 1  # The system's Python has no pytest.
+
+
+def test_runs_in_which_pytest_works_are_not_told_to_do_without(data):
+    told, runs = misdirected(runs_in(data / "runs" / "mini-swe-agent"))
+    assert (told, runs > 40) == (0, True)

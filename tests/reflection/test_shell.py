@@ -170,7 +170,7 @@ def test_a_rare_failure_has_a_hint_and_no_place_in_prompts(book):
     [lesson] = taught(book, *logs)
     assert lesson == 'If `pytest` fails with "The command timed out", run it with `-k …`.'
     assert prompt_for(book, "Fix auth in the app") == ""
-    assert lesson in delivery.hint(book.backend, "default", sh("pytest", "The command timed out"), unit="u")
+    assert lesson in book.run("x").step("Bash", {"command": "pytest"}, error="The command timed out")
 
 
 class TestRepositories:

@@ -12,6 +12,7 @@ from lessonbook.records.lessons import repository_in
 from lessonbook.text.signatures import failure_key, is_target
 
 MAX_CITED = 5
+MAX_MESSAGES = 12
 MAX_TASKS = 500
 """Of the runs that needed a lesson, how many are matched against it. Each takes an embedding."""
 
@@ -22,6 +23,18 @@ class ReplayedCall(NamedTuple):
     """Whether it failed in a way that the lesson is meant to prevent."""
     verdict: bool | Exception
     """What the check gave. A call that it has warned of already is not warned of again."""
+    position: int = 0
+    """Its place among the run's steps."""
+
+
+Reach = Callable[[list[list[str]]], int]
+"""Takes the messages of each of some runs, and counts the runs in which a lesson fits one."""
+
+
+def messages_before(run: Experience, index: int) -> list[str]:
+    """What the user had said before a step. Lessons are recalled for each message on its own."""
+    said = [turn.text for turn in run.turns if turn.role == "user" and turn.after <= index]
+    return [run.task, *said[:MAX_MESSAGES]]
 
 
 def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCall]:
@@ -33,31 +46,29 @@ def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCal
     check = compile_check(point.check) if point.check else None
     warned: set[tuple[str, str]] = set()
     failed: set[tuple[str, str]] = set()
-    for step, state in replay(run):
+    for index, (step, state) in enumerate(replay(run)):
         if point.tools and step.tool not in point.tools:
             continue
         if (key := failure_key(step)) is None and step.error is not None:
             continue  # A command that only found nothing has neither failed nor worked.
         verdict = PlannedCall(step.tool, step.arguments, state).evaluate(check) if check else False
         if key is None and verdict is not True:
-            yield ReplayedCall(False, False, verdict)
+            yield ReplayedCall(False, False, verdict, index)
             continue
         call = step.tool, as_text(step.arguments)
         is_new_warning = verdict is True and call not in warned
         if key is None or call not in failed or is_new_warning:
             is_aimed_at = key is not None and (not point.targets or is_target(key, point.targets))
-            yield ReplayedCall(key is not None, is_aimed_at, is_new_warning if verdict is True else verdict)
+            yield ReplayedCall(key is not None, is_aimed_at, is_new_warning if verdict is True else verdict, index)
         warned.update([call] if verdict is True else ())
         failed.update([call] if key else ())
 
 
-def backtest(
-    point: LearningPoint, runs: Iterable[Experience], reach: Callable[[list[str]], int] | None = None
-) -> Backtest:
-    """`reach` counts the tasks whose prompt would have held the lesson."""
+def backtest(point: LearningPoint, runs: Iterable[Experience], reach: Reach | None = None) -> Backtest:
+    """`reach` counts the runs whose prompt would have held the lesson."""
     counts: Counter[str] = Counter()
     cited: dict[str, list[str]] = {"caught_in": [], "bothered_in": []}
-    tasks: deque[str] = deque(maxlen=MAX_TASKS)
+    tasks: deque[list[str]] = deque(maxlen=MAX_TASKS)
     error = ""
     for run in runs:
         calls = list(replay_lesson(point, run))
@@ -77,8 +88,9 @@ def backtest(
         error = error or next((_explained(one, point.check) for one in errors), "")
         for name in ("caught", "bothered"):
             cited[f"{name}_in"] = (cited[f"{name}_in"] + [run.id] * bool(found[name]))[-MAX_CITED:]
-        if found["failed_calls" if point.targets or (point.tools and not point.check) else "caught"]:
-            tasks.append(run.request)
+        is_by_failure = point.targets or (point.tools and not point.check)
+        if needing := [call for call in calls if call.is_target and (is_by_failure or call.verdict is True)]:
+            tasks.append(messages_before(run, needing[0].position))
     reached = {"hinted": len(tasks)} if point.hint_only else {}
     if reach and tasks and not point.hint_only:
         reached = {"needed": len(tasks), "reached": reach(list(tasks))}

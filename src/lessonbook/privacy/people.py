@@ -60,7 +60,7 @@ class People:
         return len({one.run.user for one in self._sample}) == 1
 
     def _may_be_one(self, one: RunSources, other: RunSources) -> bool:
-        if self.is_developers(one) and self.is_developers(other):
+        if self.is_developers(one) and self.is_developers(other) and not (one.accounts and other.accounts):
             return one.run.group_key == other.run.group_key and one.run.user == other.run.user
         if one.run.user and other.run.user:
             return one.run.user == other.run.user

@@ -69,10 +69,11 @@ class Retriever:
                 if is_for(point, tools) and point.holds_in(repository)
             ]
 
-    def count_fitting(self, scope: str | None, point: LearningPoint, tasks: list[str]) -> int:
-        """How many of the tasks a lesson would fit, whether or not it is stored. `scope` names their boilerplate."""
+    def count_fitting(self, scope: str | None, point: LearningPoint, runs: list[list[str]]) -> int:
+        """In how many runs a lesson, stored or not, would fit a message. `scope` names their boilerplate."""
         known = boilerplate.known(self._store, scope) if scope else set()
-        tasks = [boilerplate.without(known, task) for task in tasks]
+        runs = [[boilerplate.without(known, task) for task in messages] for messages in runs]
+        tasks = [task for messages in runs for task in messages]
         examples = [boilerplate.without(known, example) for example in point.examples]
         index, vectors = LessonIndex(), {}
         anywhere = point.model_copy(update={"repositories": []})  # The tasks are those of its own repositories.
@@ -82,7 +83,7 @@ class Retriever:
                 if vectors := self._lesson_embedder.of_texts([*lesson.gists, *map(gist, tasks)]):
                     index.set_vector(lesson, summary(np.array([vectors[text] for text in lesson.gists])))
         threshold = defaults.RELEVANCE_THRESHOLD
-        return sum(bool(index.search(task, vectors.get(gist(task)), None, 1, threshold)) for task in tasks)
+        return sum(any(index.search(one, vectors.get(gist(one)), None, 1, threshold) for one in some) for some in runs)
 
     def prepare(self, scope: str) -> None:
         """Embeds the lessons that lack a vector, so that no search has to."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lessonbook.checks.backtest import backtest
+from lessonbook.checks.backtest import backtest, messages_before
 from lessonbook.lessons.curator import MAX_CITED_RUNS, MAX_EXAMPLE_CHARS, support_confidence
 from lessonbook.records import Backtest, LearningPoint, digest
 from lessonbook.records.lessons import repository_in
@@ -21,8 +21,8 @@ MIN_REACH = 0.9
 FOLDS = 4
 _GROWTH = 1.1
 
-Reach = Callable[[LearningPoint, list[str]], int]
-"""Counts the tasks that a lesson fits."""
+Reach = Callable[[LearningPoint, list[list[str]]], int]
+"""Counts the runs, each given by its messages, in which a lesson fits one."""
 
 
 def lesson_id(identity: str) -> str:
@@ -117,7 +117,7 @@ def _reach_on_other_groups(
     groups = list(dict.fromkeys(episode.digest.group for episode in latest))
     for fold in range(FOLDS):
         unseen = set(groups[fold::FOLDS])
-        tasks = [episode.run.request for episode in latest if episode.digest.group in unseen]
+        tasks = [messages_before(one.run, one.start) for one in latest if one.digest.group in unseen]
         seen = [one.run.request for one in remedy.episodes[:MAX_CITED_RUNS] if one.digest.group not in unseen]
         examples = [task[: 10 * MAX_EXAMPLE_CHARS] for task in seen]
         reached += reach(point.model_copy(update={"examples": examples}), tasks) if tasks else 0

@@ -173,6 +173,8 @@ class Attempt:
             if one.name == "export":
                 yield from _settings(one.settings)
             elif is_preparation(one) and not self.session.wrote(one):
+                if one.is_utility and one.name != "cd" and self.session.wrote(self.command):
+                    continue  # The files that the agent's own script needs are no fact of the project.
                 # Agents set their work aside to see whether it caused an error. That is no way to mend it.
                 if not _UNDOES.fullmatch(one.name) or self.command.name.startswith("git "):
                     yield Change("first", _as_advised(one))

@@ -22,7 +22,6 @@ from lessonbook.text.words import all_words
 
 NEARLY_ALWAYS = 0.8
 MIN_AVOIDED_GROUPS = 5
-MAX_ADVICE_SENTENCES = 2
 _FOLLOWED_STEPS = 5
 
 
@@ -117,7 +116,7 @@ def _is_just(text: str, session: Session, index: int, command: Command) -> bool:
 
 
 def _followed_advice(evidence: ShellEvidence, attempts: list[Attempt]) -> str:
-    """The error's sentences that name a harmless program which then worked in several groups."""
+    """The error's first sentence that names a harmless program which then worked in several groups."""
     worked = Counter(
         name
         for one in attempts
@@ -129,8 +128,8 @@ def _followed_advice(evidence: ShellEvidence, attempts: list[Attempt]) -> str:
         }
     )
     names = {name for name, count in worked.items() if count >= MIN_GROUPS}
-    followed = [one for one in advice_in(evidence.sample) if not names.isdisjoint(all_words(one))]
-    return " ".join(followed[:MAX_ADVICE_SENTENCES]).rstrip(".。")
+    followed = (one for one in advice_in(evidence.sample) if not names.isdisjoint(all_words(one)))
+    return next(followed, "").rstrip(".。")
 
 
 def rule_of_the_program(evidence: ShellEvidence) -> Iterator[Remedy]:

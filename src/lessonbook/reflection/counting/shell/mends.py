@@ -118,7 +118,8 @@ def _is_shown(evidence: ShellEvidence, change: Change, mended: list[Attempt], ca
         for one in peers
     )
     worked = sum(change in one.worked for one in mended)
-    if 3 * in_vain > len(mended) or worked < len(mended) / (2 if change.kind == "program" else 3):
+    is_other_program = change.kind == "program" and not change.text.endswith(mended[0].command.name)
+    if 3 * in_vain > len(mended) or worked < len(mended) / (2 if is_other_program else 3):
         return False
     places = Counter(map(evidence.place_of, mended))
     # Places with a run or two each were picked for having the change, so the others must count too.

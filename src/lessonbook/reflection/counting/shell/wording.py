@@ -7,12 +7,13 @@ from lessonbook.reflection.counting.arguments import literal
 from lessonbook.reflection.counting.quoting import short_quote
 from lessonbook.reflection.counting.remedies.base import MAJORITY, Fix, Remedy
 from lessonbook.reflection.counting.samples import FailureSample
-from lessonbook.reflection.counting.shell.attempts import Change, Kind
+from lessonbook.reflection.counting.shell.attempts import Kind
 from lessonbook.reflection.counting.shell.evidence import ShellEvidence
 from lessonbook.reflection.counting.shell.mends import Mend
 from lessonbook.text.clipping import GAP
 from lessonbook.text.guards import discards_work, is_refusal_of_command, signs_in
 from lessonbook.text.plurals import counted
+from lessonbook.text.shell_errors import NOT_FOUND
 from lessonbook.text.signatures import error_line
 
 MAX_NAMED_PLACES = 3
@@ -88,13 +89,22 @@ def _sentence(evidence: ShellEvidence, mend: Mend, what: str, *, is_usual: bool,
         subject = say("a script", "脚本")
     else:
         subject = code(sample, programs, "or") or say("a command", "命令")
-    is_missing = all(one.is_missing for one in mend.attempts)
-    if is_usual and programs and is_missing and not any(_runs_it(change, one.command.name) for one in mend.attempts):
-        subject = code(sample, [sample.signature.partition(": ")[0]])
-        if change.kind == "program":
-            return say(f"{subject} is not installed. U{advice[1:]}", f"没有安装 {subject}。请{advice}")
     error = say(f" with {sample.quoted(quote)}", f"，报错{sample.quoted(quote)}") if quote else ""
-    error = say(", as the program is not found", "，因为找不到该程序") if is_missing and programs else error
+    name = sample.signature.removesuffix(NOT_FOUND)
+    if name != sample.signature and evidence.may_quote(name, mend.attempts):
+        missing = code(sample, [name])
+        error = say(f", as {missing} is not found", f"，因为找不到 {missing}")
+        if (
+            is_usual
+            and change.kind == "program"
+            and not change.text.endswith((f" {name}", f"/{name}"))
+            and change.text != name
+        ):
+            return say(f"{missing} is not installed. {_capitalised(advice)}", f"没有安装 {missing}。请{advice}")
+        if is_usual and programs == [name]:
+            return say(f"{missing} is not on the PATH. {_capitalised(advice)}", f"PATH 中没有 {missing}。请{advice}")
+        if programs and all(" -m " in program for program in programs):
+            error = say(", as that interpreter lacks the module", "，因为该解释器没有这个模块")
     if not error and not (is_usual and programs):
         return ""
     if not is_in_advance:
@@ -104,11 +114,6 @@ def _sentence(evidence: ShellEvidence, mend: Mend, what: str, *, is_usual: bool,
     return say(
         f"{subject} may fail{error}. To avoid that, {advice}", f"{subject} 可能失败{error}。为避免它，请{advice}"
     )
-
-
-def _runs_it(change: Change, name: str) -> bool:
-    """Whether the other program is only another way to start the same one."""
-    return change.text.split()[-1].rpartition("/")[2] == name.split()[-1]
 
 
 def _is_for_own_scripts(mend: Mend) -> bool:
