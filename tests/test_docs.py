@@ -33,8 +33,8 @@ def test_the_examples_of_a_page_run(page, tmp_path):
 
 @pytest.mark.parametrize("module", sorted({value.__module__ for value in PUBLIC.values()}))
 def test_the_examples_in_docstrings_run_with_public_names_alone(module, caplog):
-    failed, attempted = doctest.testmod(importlib.import_module(module), globs=PUBLIC)
-    assert attempted and not failed
+    failed, attempted = doctest.testmod(module := importlib.import_module(module), globs=PUBLIC)
+    assert (bool(attempted), failed) == (">>>" in inspect.getsource(module), 0)
     assert "Lessonbook could not" not in caplog.text
 
 

@@ -208,3 +208,22 @@ def test_a_conversation_may_go_on_in_a_later_import(book, tmp_path, write):
     results = [book.import_logs(tmp_path / name) for name in ("monday", "tuesday", "tuesday", "monday")]
     assert [(one.imported, one.updated) for one in results] == [(1, 0), (0, 1), (0, 0), (0, 0)]
     assert list(map(story, book.experiences())) == [whole(turns_of("a"))]
+
+
+def test_an_outcome_in_a_later_import_may_name_a_trace(book, tmp_path):
+    (tmp_path / "traces").write_text("\n".join(map(json.dumps, trace_for_each_turn(turns_of("a"), "a", True))))
+    (tmp_path / "feedback").write_text(f"trace_id,success\na{3:031x},no\n")
+    assert [book.import_logs(tmp_path / name).skipped for name in ("traces", "feedback")] == [[], []]
+    assert [(run.id, run.success) for run in book.experiences()] == [("a", False)]
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["by id", "by history"])
+@pytest.mark.parametrize("stored", [2, 4])
+def test_traces_that_the_book_has_as_runs_of_their_own_are_not_added_again(book, tmp_path, named, stored):
+    lines = list(map(json.dumps, trace_for_each_turn(turns_of("a"), "a", named)))
+    (file := tmp_path / "traces").write_text("\n".join(lines[:stored]))
+    book.import_logs(file, id_field="trace_id")
+    file.write_text("\n".join(lines))
+    result = book.import_logs(file)
+    assert (result.imported, result.updated, len(result.skipped)) == (0, 0, stored < 4)
+    assert [run.task for run in book.experiences() if not run.user_messages[1:]] in (SAID[:stored], SAID[:stored][::-1])

@@ -9,8 +9,9 @@ from lessonbook.errors import NotFoundError
 from lessonbook.growth import RunOutline
 from lessonbook.recording.batches import import_in_batches
 from lessonbook.recording.serialize import serialize_run
-from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Part, Skipped, as_text
+from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Part, Skipped, as_text, digest
 from lessonbook.store import SerializedRun, Store, StoredRun
+from lessonbook.store.conversations import name_mark
 from lessonbook.store.parts import without_waiting
 from lessonbook.store.runs import alias
 from lessonbook.text.asked_secrets import without_asked_secret
@@ -113,7 +114,7 @@ class Ingester:
         return import_in_batches(
             items,
             self._redactor,
-            add_runs=lambda batch: ImportResult(**self._import_batch(scope, batch, seen)),
+            add_runs=lambda batch: self._import_batch(scope, batch, seen),
             add_outcomes=lambda outcomes: self._import_outcomes(scope, outcomes),
         )
 
@@ -128,25 +129,36 @@ class Ingester:
                     skipped.append(Skipped(file="outcomes", reason=str(error)))
         return ImportResult(**counts, skipped=skipped)
 
-    def _import_batch(self, scope: str, batch: list[SerializedRun], seen: set[str]) -> Counter[str]:
+    def _import_batch(self, scope: str, batch: list[SerializedRun], seen: set[str]) -> ImportResult:
         counts: Counter[str] = Counter()
+        skipped = []
         with self._store.write(scope) as conn:
-            fingerprints = self._store.runs.fingerprints(scope, [serialized.run.id for serialized in batch])
+            ids = [id for serialized in batch for id in (serialized.run.id, *(serialized.run.merged_ids or ()))]
+            fingerprints = self._store.runs.fingerprints(scope, ids)
             new: dict[str, SerializedRun] = {}
             clashing = []
             for serialized in batch:
-                id = serialized.run.id
-                if id in fingerprints and fingerprints[id][1] == serialized.fingerprint:
+                id, merged = serialized.run.id, serialized.run.merged_ids or []
+                stored_apart = fingerprints.keys() & merged
+                if (id in fingerprints and fingerprints[id][1] == serialized.fingerprint) or (
+                    stored_apart and len(stored_apart) == len(merged)
+                ):
                     counts["unchanged"] += 1
+                elif stored_apart:
+                    reason = f"its turn {min(stored_apart)!r} is in the book as a run of its own; forget that run first"
+                    skipped.append(Skipped(file=f"run {id}", reason=reason))
                 elif id in fingerprints or id in new:
                     clashing.append((serialized, id in seen))
                 else:
                     new[id] = serialized
                 seen.add(id)
+                for name in () if stored_apart else merged:
+                    mark = Part(conversation=id, key=digest(name), marks=[name_mark(name)])
+                    self._store.conversations.mark(conn, scope, mark)
             if new:
                 counts["imported"] += self._add_imported(conn, scope, list(new.values()))
             counts.update(self._reconcile(conn, scope, serialized, repeated) for serialized, repeated in clashing)
-        return counts
+        return ImportResult(**counts, skipped=skipped)
 
     def _add_imported(self, conn: sa.Connection, scope: str, batch: list[SerializedRun]) -> int:
         numbers = self._store.runs.add(conn, scope, batch)

@@ -68,6 +68,7 @@ class Experience(Record):
         cost: Likewise, what it cost in US dollars.
         model: The model that gave the last reply.
         origin: Whether the run was recorded live, imported, or made in practice.
+        merged_ids: The ids of the traces or records that an import joined into it. Feedback may name any of them.
 
     Example:
         >>> step = Step(tool="refund", arguments={"order": 7}, error="order is not loaded")
@@ -96,6 +97,7 @@ class Experience(Record):
     cost: Cost | None = None
     model: str | None = None
     origin: Literal["live", "imported", "practice"] = "live"
+    merged_ids: list[str] | None = None
 
     @property
     def task(self) -> str:

@@ -114,8 +114,9 @@ class Conversations:
         for own in runs:
             keeps_id = own is not main or (len(own) == 1 and own[0].is_whole)
             run = join(own, own[0].run.id if keeps_id else own[0].conversation or own[0].run.id)
-            self._merged_into |= {part.run.id: run.id for part in own if part.run.id != run.id}
-            yield run
+            merged = {part.run.id: run.id for part in own if part.run.id != run.id}
+            self._merged_into |= merged
+            yield run.model_copy(update={"merged_ids": list(merged)}) if merged else run
 
 
 def best_match(part: LoggedPart, candidates: Sequence[LoggedPart]) -> int | None:
