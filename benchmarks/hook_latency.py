@@ -1,6 +1,6 @@
 """How long Claude Code waits for the hook, and an MCP client for each tool, on a small and a large made-up book.
 
-python -m benchmarks.hook_latency [--books FOLDER]
+python -m benchmarks.hook_latency [--books FOLDER] [--turns N] [--cold-starts N]
 
 CPU time is that of the hook and its helper together, or of the MCP server, while the caller waits. It needs Linux.
 Books in --books are filled once and kept, so that the next measurement starts at once.
@@ -31,7 +31,6 @@ from lessonbook.cli.hook import EVENTS
 
 SIZES = [(10, 100), (10_000, 10_000)]
 """Lessons and runs."""
-TURNS, COLD_STARTS = 40, 5
 VERBS = ["Fix", "Test", "Document", "Profile", "Rename", "Deploy", "Migrate", "Review", "Debug", "Remove"]
 AREAS = ["billing", "search", "login", "email", "upload", "report", "checkout", "calendar", "map", "chat"]
 PARTS = ["parser", "cache", "router", "schema", "worker", "client", "form", "index", "queue", "config"]
@@ -107,7 +106,7 @@ def write_turn(transcript, number, task):
             print(json.dumps(line | {"message": {"role": role, "content": content}}), file=file)
 
 
-def hook_times(db, times):
+def hook_times(db, times, turns, cold_starts):
     """The printed command, run through a shell. The helper reflects meanwhile, after every ten runs."""
 
     def installed(*options):
@@ -142,20 +141,20 @@ def hook_times(db, times):
         return given
 
     usual, patient, alone = installed(), installed("--wait=60"), installed("--idle=0")
-    given = sum(play(alone, f"alone-{number}", [TURNS + number], ", --idle 0") for number in range(COLD_STARTS))
-    print(f"{given} of {COLD_STARTS} prompts got their lessons with --idle 0")
-    for _ in range(COLD_STARTS):
+    given = sum(play(alone, f"alone-{number}", [turns + number], ", --idle 0") for number in range(cold_starts))
+    print(f"{given} of {cold_starts} prompts got their lessons with --idle 0")
+    for _ in range(cold_starts):
         send(usual, "UserPromptSubmit", "cold", ", while the helper loads", prompt=TASKS[0])
         stop_all()
-    for _ in range(COLD_STARTS):
+    for _ in range(cold_starts):
         stop_all()
         send(patient, "SessionStart", "cold", ", until a new helper is ready")
-    given = sum(play(usual, f"session-{first}", range(first, first + 8)) for first in range(0, TURNS, 8))
-    print(f"{given} of {TURNS} prompts got their lessons in time")
+    given = sum(play(usual, f"session-{first}", range(first, min(first + 8, turns))) for first in range(0, turns, 8))
+    print(f"{given} of {turns} prompts got their lessons in time")
     assert all(times[f"hook: {name}"] for name in EVENTS)
 
 
-async def mcp_times(db, times):
+async def mcp_times(db, times, turns):
     pid_file = db.with_name("pid")
     command = [
         "-c",
@@ -179,7 +178,7 @@ async def mcp_times(db, times):
             return result.content[0].text
 
         given = "Follow rule" in await call("recall", ", the first", task=TASKS[0])
-        for number in range(TURNS):
+        for number in range(turns):
             answer = await call("recall", task=f"{TASKS[number % 10]}, issue {number}")
             given += "Follow rule" in answer
             await call("check", run_id=(id := answer.split()[2]), tool="Bash", arguments=FORCED_PUSH["tool_input"])
@@ -187,27 +186,29 @@ async def mcp_times(db, times):
             await call("feedback", run_id=id, success=True)
             if number % 4 == 3:
                 await call("reflect")
-    print(f"{given} of {TURNS + 1} recalls got their lessons")
+    print(f"{given} of {turns + 1} recalls got their lessons")
     assert all(times[f"mcp: {tool.name}"] for tool in tools)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--books", type=Path)
-    books = parser.parse_args().books
+    parser.add_argument("--turns", type=int, default=40)
+    parser.add_argument("--cold-starts", type=int, default=5)
+    options = parser.parse_args()
     for lessons, runs in SIZES:
         print(f"\n{lessons:,} lessons, {runs:,} runs")
         times = defaultdict(list)
         with tempfile.TemporaryDirectory() as folder:
             os.environ["XDG_STATE_HOME"] = folder
-            if not (filled := Path(books or folder, f"{lessons}.db")).exists():
+            if not (filled := Path(options.books or folder, f"{lessons}.db")).exists():
                 fill(filled, lessons, runs)
             db = shutil.copy(filled, Path(folder, "book.db"))
             try:
-                hook_times(db, times)
+                hook_times(db, times, options.turns, options.cold_starts)
             finally:
                 stop_all()
-            asyncio.run(mcp_times(db, times))
+            asyncio.run(mcp_times(db, times, options.turns))
         print(f"{'ms':52}{'median':>10}{'longest':>10}{'CPU':>10}{'most CPU':>10}")
         for row, values in times.items():
             figures = [choose(column) for column in zip(*values, strict=True) for choose in (median, max)]
