@@ -20,7 +20,7 @@ def test_an_unknown_value_of_the_review_variable_is_refused(cli, write_log, monk
 
 def test_recall_prints_only_what_fits_the_token_budget(cli):
     cli("add", "Load the order first.", "--context", "Refund an order")
-    cli("add", "Mind each of these steps. " * 200, "--context", "Refund an order")
+    cli("add", "Mind each of these steps. " * 200, "--context", "Refund an order", "--trial")
     printed = cli("recall", "Refund an order", "--prompt").out
     assert "Load the order first." in printed
     assert "Mind each" not in printed

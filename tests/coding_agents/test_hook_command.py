@@ -13,9 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from lessonbook import LearningPoint, Lessonbook
 from lessonbook.adapters.claude_code import client
+from lessonbook.adapters.claude_code.settings import hook_in, hook_settings
 from lessonbook.cli import hook
 
 LESSON = LearningPoint(lesson="Run make generate before the tests.", context="Fix the failing tests")
@@ -140,6 +143,18 @@ def test_one_command_line_serves_both_shells(install, playing, tmp_path, shell):
     assert "先运行 make generate。" in playing(send).prompt("修复测试")
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text("ab -=$`'\"\\;\n书’", min_size=1), max_size=3),
+    st.sampled_from(["/bin/python", "C:\\My Apps\\py.exe"]),
+)
+def test_options_come_back_from_the_settings_as_they_were(tmp_path, patterns, python):
+    arguments = [f"--redact={pattern}" for pattern in patterns]
+    ours = hook_settings(["Stop"], [python, "-m", "lessonbook", "hook", *arguments], timeout=10)
+    (path := tmp_path / "settings.json").write_text(json.dumps(ours))
+    assert hook.parse(hook_in(path).arguments).redact == patterns
+
+
 @pytest.fixture
 def call(monkeypatch, capsys):
     """The command in this process, as on a platform without Unix sockets."""
@@ -213,6 +228,8 @@ def test_bad_input_only_shows_a_warning(call, given, options, cause):
         STOP | {"transcript_path": "."},
         STOP | {"hook_event_name": "UserPromptSubmit", "prompt": "half an emoji: \ud83d"},
         STOP | {"hook_event_name": "PostToolUseFailure"},
+        STOP | {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": [1, None]},
+        STOP | {"hook_event_name": "PostToolBatch", "tool_calls": [{}, {"tool_response": ["<tool_use_error>", {}]}]},
         b"\xef\xbb\xbf" + json.dumps(STOP).encode() + b"\r\n",
     ],
 )

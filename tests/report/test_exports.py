@@ -159,3 +159,11 @@ def test_a_lesson_says_in_which_repository_it_holds_or_is_left_out(book, path):
     ]
     assert export_agents(book, path, repository="acme/shop").lessons == 2
     assert path.read_text().split("\n\n")[3].splitlines() == [f"- {RULE}", "- Run bin/test."]
+
+
+def test_the_markers_hold_no_path_and_replace_those_that_did(book, tmp_path):
+    book.add_lesson(RULE, scope="/home/ann/shop")
+    (path := tmp_path / "AGENTS.md").write_text(f"{BEGIN}\nstale\n{END}\n".replace("default", "%2Fhome%2Fann%2Fshop"))
+    export_agents(book, path, scope="/home/ann/shop")
+    assert path.read_text().startswith("<!-- lessonbook:begin shop -->")
+    assert "%2F" not in path.read_text() and "stale" not in path.read_text()

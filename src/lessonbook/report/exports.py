@@ -2,7 +2,7 @@
 
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -121,12 +121,18 @@ def export_skill(
 
 def block(lessons: list[LearningPoint], scope: str) -> str:
     """Renders the block. It has a prompt's tags, so a transcript that echoes the file is not new evidence."""
-    name = quote(scope, safe="")
+    name = _marker_name(scope)
     # Without the blank lines, Markdown takes all between the tags for HTML.
     body = "\n\n".join([OPEN_TAG, *_paragraphs(lessons), CLOSE_TAG]) if lessons else ""
     return "\n".join(
         filter(None, [f"<!-- lessonbook:begin {name} -->", _NOTICE, body, f"<!-- lessonbook:end {name} -->"])
     )
+
+
+def _marker_name(scope: str) -> str:
+    """The file is shared, so it gets no path of this machine."""
+    path = PureWindowsPath(scope)
+    return quote(path.name if path.root and path.name else scope)
 
 
 def _paragraphs(lessons: list[LearningPoint]) -> list[str]:
@@ -176,7 +182,8 @@ def _span(path: Path, text: str, scope: str) -> tuple[int, int] | None:
     Raises if a marker is missing or doubled, since the user's own text could then be overwritten.
     """
     markers = list(_MARKER.finditer(text))
-    indexes = [index for index, marker in enumerate(markers) if marker[2] == quote(scope, safe="")]
+    names = (_marker_name(scope), quote(scope, safe=""))  # The first release wrote the second.
+    indexes = [index for index, marker in enumerate(markers) if marker[2] in names]
     if not indexes:
         return None
     inside = markers[indexes[0] : indexes[-1] + 1]
