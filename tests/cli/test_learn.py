@@ -148,3 +148,12 @@ def test_text_from_runs_stays_text(cli, write_log, monkeypatch, columns):
     assert all("[/red]" in out for out in printed[1:])  # The report blanks it, as it would a path.
     printed.append(cli("runs", "--json", "--scope", "[/b]").out)
     assert not set("\x1b\x07\x9b\u202e") & set("".join(printed))
+
+
+def test_a_folder_of_coding_runs_becomes_an_agents_file(cli, folder, data):
+    cli("learn", data / "runs" / "mini-swe-agent")
+    cli("export", "agents", "AGENTS.md")
+    [line] = [line for line in (folder / "AGENTS.md").read_text(encoding="utf-8").splitlines() if "bin/test" in line]
+    assert "sympy" in line
+    for_django = cli("export", "agents", "-", "--repository", "django/django").out
+    assert "create_model" in for_django and "bin/test" not in for_django
