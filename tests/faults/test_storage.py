@@ -91,7 +91,7 @@ def test_runs_wait_in_the_outbox_while_the_book_cannot_grow(path, in_child, capl
         with largest_file(33_000), opened(path) as book:
             assert all(work(book, *"abcde"))
             with pytest.raises(StoreError, match="disk works and has room"):
-                book.add_lesson("Be brief. " * 9000)
+                book.add_lesson("Be brief. " * 9000, pinned=False)
         assert "waits in the outbox" in caplog.text
 
     in_child(agent)
