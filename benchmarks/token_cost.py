@@ -4,7 +4,7 @@
 
 One mock server counts every request (messages, tools and schema) with OpenAI's cl100k tokenizer. It gives the peers
 the shortest valid answer, which is their cheapest case. Lessonbook gets a model that finds a new cause in every
-prompt, which is its dearest case, and for growth also one that finds nothing.
+prompt and has to revise every check, and for growth also one that finds nothing.
 """
 
 import argparse
@@ -31,7 +31,7 @@ LOGS = [
     "intercode-sql.jsonl.gz",
     "intercode-bash.jsonl.gz",
 ]
-_FIRST_DEED = re.compile(r"^# (F\d):(?:.*\n)+?(?:call|agent|answer): (.{1,80})", re.M)
+_FIRST_DEED = re.compile(r"^# (F\d+):(?:.*\n)+?(?:call|agent|answer): (.{1,80})", re.M)
 
 
 @cache
@@ -71,6 +71,9 @@ class Meter(MockLLM):
             evidence = [{"run": deed[1], "quote": deed[2].rpartition(" ")[0] or deed[2]}]
             lesson = f"Before acting, check {topic}."
             return {"findings": [{"evidence": evidence, "cause": lesson, "lesson": lesson, "when": "", "fix": ""}]}
+        if self.finds and "checks" in request.fields:
+            wrong = {"tools": [], "check": "true", "wording": ""}
+            return {"checks": [{"lesson": int(n)} | wrong for n in re.findall(r"^# Lesson (\d+)", request.text, re.M)]}
         if request.fields:
             return least(body["response_format"]["json_schema"]["schema"])
         for tool in body.get("tools") or []:
@@ -79,12 +82,12 @@ class Meter(MockLLM):
         return "Nothing to add."
 
 
-def ours(runs, *, finds=True, at_a_time=None):
+def ours(runs, *, finds=True, at_a_time=None, context=None):
     """The calls, the prompt tokens, the coverage, and the tokens of one more reflection with nothing new."""
     at_a_time = at_a_time or len(runs)
     with tempfile.TemporaryDirectory() as folder, Meter(finds) as meter:
         options = {"llm": "mock", "llm_url": meter.url, "background": False, "daily_tokens": 10**9}
-        with lessonbook.Lessonbook(f"{folder}/book.db", **options) as book:
+        with lessonbook.Lessonbook(f"{folder}/book.db", llm_context=context, **options) as book:
             for start in range(0, len(runs), at_a_time):
                 log = Path(folder, f"{start}.jsonl")
                 log.write_text("\n".join(map(json.dumps, runs[start : start + at_a_time])))
@@ -130,11 +133,13 @@ def load(path, copies=1):
 def against_peers(folder, peer_runs):
     runs = load(folder / LOGS[0], copies=5)
     size = sum(len(json.dumps(run["messages"])) for run in runs) / len(runs) / 1000
-    calls, tokens, coverage, _ = ours(runs)
-    print(
-        f"\n{len(runs):,} runs of {size:.0f} KB\nlessonbook: {calls} calls, {tokens:,} tokens, {coverage:.0%} covered"
-    )
-    for name in peers.PEERS:
+    print(f"\n{len(runs):,} runs of {size:.0f} KB")
+    tokens = 0
+    for context in (8000, 200_000):
+        calls, spent, coverage, again = ours(runs, context=context)
+        print(f"lessonbook, context {context:,}: {calls} calls, {spent:,} tokens, {coverage:.0%} covered, then {again}")
+        tokens = max(tokens, spent)
+    for name in peers.PEERS if peer_runs else ():
         calls, spent = theirs(name, runs[:peer_runs])
         scaled = spent * len(runs) / min(peer_runs, len(runs))
         print(
@@ -169,7 +174,9 @@ def growth(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--peer-runs", type=int, default=1000, help="with fewer, the peers' tokens are scaled up")
+    parser.add_argument(
+        "--peer-runs", type=int, default=1000, help="with fewer, the peers' tokens are scaled up; 0 skips them"
+    )
     parser.add_argument("--only", choices=["peers", "logs", "growth"])
     arguments = parser.parse_args()
     folder = arguments.data / "runs"
