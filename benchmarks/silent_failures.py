@@ -94,22 +94,25 @@ def score(arguments):
         live = [point for point in book.lessons() if point.status in LIVE]
         written = {point.id for point in live if point.origin != "counting"}
         for run in half(arguments.log, odd=not arguments.odd):
-            outcome, flagged, wrong = "passing" if run.success else "failed", False, []
+            outcome, flagged, wrong = "passing" if run.success else "failed", set(), []
             for at, (step, state) in enumerate(replay(run)):
                 call = PlannedCall(step.tool, step.arguments, state)
                 fired = [p.id for p in live if p.check and step.tool in p.tools and call.fires(compile_check(p.check))]
-                flagged |= not written.isdisjoint(fired)
+                flagged |= {"any", "working" if step.error is None else "any"} if written.intersection(fired) else set()
                 if not run.success and is_wrong(step, expected[run.group]):
                     reached = {"warned": fired, "in_prompt": in_prompt(book, run, at)}
                     wrong.append({"tool": step.tool, "arguments": step.arguments} | reached)
-            counts.update([outcome, *[f"flagged {outcome}"] * flagged])
+            counts.update([outcome, *(f"{calls} {outcome}" for calls in flagged)])
             if wrong:
                 cases.append({"run": run.id, "task": run.group, "expected": expected[run.group], "wrong": wrong})
     checks = sum(bool(point.check) for point in live if point.id in written)
     print(f"Live lessons by the model: {len(written)}, of which {checks} have a check")
     for outcome in ("failed", "passing"):
-        flagged = counts[f"flagged {outcome}"]
-        print(f"Its checks flag {flagged} of {counts[outcome]} {outcome} runs ({flagged / counts[outcome]:.1%})")
+        flagged, working = counts[f"any {outcome}"], counts[f"working {outcome}"]
+        share = f"{flagged / counts[outcome]:.1%}"
+        print(
+            f"Its checks flag {flagged} of {counts[outcome]} {outcome} runs ({share}), {working} at a call that worked"
+        )
     print(f"Failed runs with a wrong change: {len(cases)}")
     if arguments.cases:
         arguments.cases.write_text(json.dumps({"lessons": {p.id: p.lesson for p in live}, "cases": cases}, indent=1))

@@ -72,7 +72,7 @@ class Meter(MockLLM):
             lesson = f"Before acting, check {topic}."
             return {"findings": [{"evidence": evidence, "cause": lesson, "lesson": lesson, "when": "", "fix": ""}]}
         if self.finds and "checks" in request.fields:
-            wrong = {"tools": [], "check": "true", "wording": ""}
+            wrong = {"tools": [], "check": "true", "rule": "", "wording": ""}
             return {"checks": [{"lesson": int(n)} | wrong for n in re.findall(r"^# Lesson (\d+)", request.text, re.M)]}
         if request.fields:
             return least(body["response_format"]["json_schema"]["schema"])

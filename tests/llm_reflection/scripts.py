@@ -30,7 +30,7 @@ class Script:
     def __init__(self):
         self.lessons = {"cancel_order {order": CHECK}
         self.relation, self.merged = "different", ""
-        self.check = self.wording = ""
+        self.check = self.rule = self.wording = ""
 
     def __call__(self, request):
         (field,) = request.fields
@@ -48,7 +48,7 @@ class Script:
 
     def checks(self, request):
         numbers = re.findall(r"^# Lesson (\d+)", request.text, re.M)
-        check = {"tools": ["cancel_order"], "check": self.check, "wording": self.wording}
+        check = {"tools": ["cancel_order"], "check": self.check, "rule": self.rule, "wording": self.wording}
         return {"checks": [{"lesson": int(number)} | check for number in numbers]}
 
     def breaches(self, request):

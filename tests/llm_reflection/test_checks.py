@@ -6,6 +6,7 @@ from lessonbook import Step
 from tests.llm_reflection.scripts import CHECK, add, asked, statuses
 
 SHIPPED = 'record(args.order).status == "shipped"'
+POLICY = "Check that an order has not shipped before you cancel it."
 
 
 @pytest.fixture
@@ -79,6 +80,26 @@ def test_one_persons_runs_do_not_bear_a_check_out(book, script, fields):
     add(book, range(6, 12), status="open", success=True)
     book.reflect()
     assert written(book).status == "pending"
+
+
+@pytest.mark.parametrize(
+    ("instructions", "status"),
+    [(POLICY, "trial"), ("Check the order before you cancel. It may have shipped.", "pending")],
+)
+def test_one_breach_of_the_agents_own_rule_is_enough_with_a_clean_check(book, script, instructions, status):
+    script.check, script.rule = SHIPPED, POLICY
+    add(book, [0], instructions=instructions)
+    add(book, range(1, 4), tool="decline_request", success=True, instructions=instructions)
+    add(book, range(4, 7), status="open", success=True, instructions=instructions)
+    book.reflect()
+    assert (written(book).status, written(book).check) == (status, SHIPPED)
+
+
+def test_an_ordinary_word_that_another_customer_used_holds_no_lesson_back(book):
+    add(book, range(3))
+    add(book, [3], input="Could you check on my sofa?", success=True)
+    book.reflect()
+    assert statuses(book) == {CHECK: "trial"}
 
 
 def test_a_check_does_not_get_round_review(open_book, orders, script):

@@ -170,6 +170,19 @@ def test_a_verdict_reaches_only_the_run_that_was_judged(open_book, script, is_im
         assert {run.output: run.success for run in book.experiences()} == judged | {"Later.": None}
 
 
+@pytest.mark.parametrize("first", ["passed", "failed", "unclear"])
+def test_a_conversation_that_has_gone_on_is_judged_again(open_book, script, llm, first):
+    with open_book(judge=True) as book:
+        for number, verdict in enumerate((first, "failed")):
+            script.verdicts = lambda _, v=verdict: {"verdicts": [{"run": "R1", "quote": "cancel_order", "verdict": v}]}
+            with book.run("Cancel it", conversation="c-1") as run:
+                run.step("cancel_order", {"order": 7000 + number})
+            book.reflect()
+        assert book.reflect().metadata["llm"]["coverage"] == 1
+        assert [run.success for run in book.experiences()] == [False]
+    assert len(asked(llm, "verdicts")) == 2
+
+
 def test_the_judge_is_told_when_a_run_had_other_instructions(open_book, llm):
     with open_book(judge=True) as book:
         add(book, [0], success=None, instructions="Never cancel.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from lessonbook.lessons.borrowing import borrowed_words
 from lessonbook.lessons.scrubbing import SAMPLED_RUNS
 from lessonbook.privacy import Provenance
 from lessonbook.recall import boilerplate
@@ -38,14 +39,12 @@ class Curator:
         *,
         trusted: bool = False,
         by: str = "",
-        is_backtested: bool = False,
     ) -> LearningPoint | None:
         """Adds a lesson, or adds the evidence to a stored one with the draft's id or the same meaning.
 
         `support` is the runs that it rests on. A `trusted` draft is the developer's own, and needs none. The lessons
         that it `replaces` are retired once it is live. Returns None if its confidence is too low, or if a supporting
-        run has been forgotten. `is_backtested` says that history bears out the stored lesson's check, which is
-        evidence enough.
+        run has been forgotten.
         """
         while True:
             # Comparing may load a model, so it is done outside the transaction, and redone if lessons changed.
@@ -57,10 +56,7 @@ class Curator:
                     if numbers and numbers - self._store.runs.existing(numbers):
                         return None  # A run was forgotten meanwhile, and the draft may hold something of it.
                     if existing:
-                        point = self._corroborate(conn, scope, existing, draft, support, trusted, by or draft.origin)
-                        return self._promote(conn, scope, point, support, by) if is_backtested else point
-                    if is_backtested:
-                        return None  # It has been erased meanwhile.
+                        return self._corroborate(conn, scope, existing, draft, support, trusted, by or draft.origin)
                     return self._add(conn, scope, draft, support, trusted, by or draft.origin)
 
     def change(self, scope: str, id: str, *, by: str, reason: str, **fields: Any) -> LearningPoint:
@@ -82,12 +78,20 @@ class Curator:
             self._save(conn, scope, point.model_copy(update=retired), by, reason)
             return True
 
+    def promote(self, scope: str, id: str, support: Sequence[StoredRun], *, people: int, by: str) -> None:
+        """Puts a lesson live because history bears its check out, unless it waits for a person."""
+        with self._store.write(scope) as conn:
+            point = self._store.lessons.find(scope, id)
+            is_ready = point and point.status == "pending" and point.check and not (self.review or point.held)
+            if point and is_ready and self.is_general(scope, point.lesson, support, people):
+                self._save(conn, scope, point.model_copy(update={"status": "trial"}), by, "its check holds up")
+
     def is_general(self, scope: str, prose: str, support: Sequence[StoredRun], people: int = MIN_GROUPS) -> bool:
         """Whether a model's lesson rests on enough different people, and has no word that only one or two gave."""
         runs = {stored.seq: stored.run for stored in (*self._store.runs.latest(scope, SAMPLED_RUNS), *support)}
         provenance = Provenance(runs.values())
-        is_supported = provenance.count_people(runs[stored.seq] for stored in support) >= people
-        return is_supported and not provenance.has_doubts(prose)
+        cited = [runs[stored.seq] for stored in support]
+        return provenance.count_people(cited) >= people and not borrowed_words(provenance, prose, cited, runs.values())
 
     def learn_boilerplate(self, scope: str, tasks: Collection[str]) -> None:
         """Stores the boilerplate sentences that these tasks share, and removes them from the lessons' examples."""
@@ -213,15 +217,6 @@ class Curator:
         status = self._status(scope, new, draft, support, trusted)
         new = new.model_copy(update={"status": "trial" if status == "proven" and new.lesson != old.lesson else status})
         return old if new == old else self._save(conn, scope, new, by, f"corroborated: {new.groups} groups")
-
-    def _promote(
-        self, conn: sa.Connection, scope: str, point: LearningPoint, support: Sequence[StoredRun], by: str
-    ) -> LearningPoint:
-        """Puts a lesson live on the evidence of its check, unless it waits for a person."""
-        may_go_live = point.status == "pending" and point.check and not (self.review or point.held)
-        if may_go_live and self.is_general(scope, point.lesson, support, people=2):
-            return self._save(conn, scope, point.model_copy(update={"status": "trial"}), by, "its check holds up")
-        return point
 
     def _should_revive(self, scope: str, retired: LearningPoint, support: Sequence[StoredRun]) -> bool:
         """Returns whether a retired lesson is revived: it must be superseded, and have enough newer evidence.

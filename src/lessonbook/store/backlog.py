@@ -16,6 +16,8 @@ _READ = "read"
 """The topic of an empty remark on each run that has been read, which finds those runs without a scan."""
 _EXPLAINED = "explained"
 """The topic of an empty remark on each failed run that a lesson's check accounts for."""
+_JUDGED = "judged"
+"""The topic of a remark that says how long a run was when it was judged."""
 _PAGE_SIZE = 500
 _MAX_LOOK_BACK_ROWS = 2000
 """The cap on the finished entries that a query reads, so that its cost does not grow with the book."""
@@ -96,6 +98,14 @@ class BacklogStore:
         with self._db.write(scope) as conn:
             self._flag(conn, scope, numbers, _EXPLAINED, lesson)
 
+    def mark_judged(self, conn: sa.Connection, scope: str, seq: int, length: int) -> None:
+        self.remark(conn, scope, [seq], id="", topic=_JUDGED, lesson="", remark=str(length))
+
+    def judged_lengths(self, numbers: Collection[int]) -> dict[int, int]:
+        query = sa.select(remarks.c.seq, remarks.c.remark).filter_by(topic=_JUDGED)
+        with self._db.read() as conn:
+            return {seq: int(length) for seq, length in conn.execute(query.where(remarks.c.seq.in_(list(numbers))))}
+
     def explained(self, scope: str, since: int) -> set[int]:
         """Returns the recent runs that a live lesson accounts for."""
         query = sa.select(backlog_entries.c.seq).where(_is_recent_or_read(scope, since))
@@ -163,7 +173,7 @@ class BacklogStore:
 
     def withdraw(self, conn: sa.Connection, seq: int, lessons: Collection[str]) -> None:
         """Deletes the remarks on a run, and removes it from the evidence for these lessons."""
-        conn.execute(remarks.delete().filter_by(seq=seq))
+        conn.execute(remarks.delete().filter_by(seq=seq).where(remarks.c.topic != _JUDGED))
         conn.execute(evidence.delete().where(evidence.c.seq == seq, evidence.c.lesson.in_(list(lessons))))
 
     def _flag(self, conn: sa.Connection, scope: str, numbers: list[int], topic: str, lesson: str) -> None:

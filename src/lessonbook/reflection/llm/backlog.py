@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from lessonbook.llm import Usage
-from lessonbook.records import LIVE
+from lessonbook.records import LIVE, Experience
 from lessonbook.reflection.llm.check_record import explains
 from lessonbook.reflection.llm.clusters import backlog_entry
 from lessonbook.reflection.llm.selection import MAX_ATTEMPTS, MAX_PASSES, Compare, Selection
@@ -36,10 +36,18 @@ class Backlog:
 
     def add_new_runs(self, stop: threading.Event, withdraw: Callable[[int], None]) -> None:
         """Adds the new and changed runs. `withdraw` is called for each that was a failure and has passed since."""
-        entries = map(backlog_entry, self._store.runs.changed_since(self._scope, self.store.cursor(self._scope)))
-        while not stop.is_set() and (batch := list(islice(entries, _BATCH))):
-            before = {entry.seq: entry for entry in self.store.numbered([entry.seq for entry in batch])}
-            batch = [_carry_over(before.get(entry.seq), entry) for entry in batch]
+        runs = self._store.runs.changed_since(self._scope, self.store.cursor(self._scope))
+        entries = ((backlog_entry(stored), _length_if_open(stored.run)) for stored in runs)
+        while not stop.is_set() and (found := list(islice(entries, _BATCH))):
+            numbers = [entry.seq for entry, _ in found]
+            before, judged = {one.seq: one for one in self.store.numbered(numbers)}, self.store.judged_lengths(numbers)
+            batch = [
+                # A conversation that has gone on since it was judged is judged again.
+                entry._replace(kind=UNKNOWN, failed=False, waiting=True)
+                if length and not entry.notes and judged.get(entry.seq, length) != length
+                else _carry_over(before.get(entry.seq), entry)
+                for entry, length in found
+            ]
             if self._dry_run:
                 self._unsaved |= {entry.seq: entry for entry in batch}
                 continue
@@ -98,6 +106,14 @@ class Backlog:
         for numbers in batches + [[entry.seq] for entry in entries if entry.attempts]:
             yield list(self._store.runs.numbered(self._scope, numbers))
 
+    def mark_judged(self, runs: list[StoredRun]) -> None:
+        """Files the runs under their verdicts. One that got none is not judged again unless it grows."""
+        with self._store.write(self._scope) as conn:
+            for stored in runs:
+                self.store.mark_judged(conn, self._scope, stored.seq, _length_if_open(stored.run))
+                entry = backlog_entry(stored)
+                self.store.file(conn, self._scope, [entry._replace(waiting=entry.waiting and entry.kind != UNKNOWN)])
+
     def count_waiting(self, *, unknown: bool) -> int:
         done = (PASSED,) if unknown else (PASSED, UNKNOWN)
         unsaved = sum(entry.waiting and entry.kind not in done for entry in self._unsaved.values())
@@ -106,6 +122,11 @@ class Backlog:
     def _last_pass(self, group: str) -> BacklogEntry | None:
         entry = self.store.last_pass(self._scope, group)
         return None if entry and entry.seq in self._unsaved else entry
+
+
+def _length_if_open(run: Experience) -> int:
+    """A measure that rises as a run grows, or 0 if its outcome has been reported."""
+    return 1 + len(run.steps) + len(run.turns) if run.success is None or run.judged else 0
 
 
 def _carry_over(old: BacklogEntry | None, new: BacklogEntry) -> BacklogEntry:

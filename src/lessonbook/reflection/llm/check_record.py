@@ -71,6 +71,11 @@ class CheckRecord:
         return is_enough and not self.objection() and fisher(flagged, self.others) <= RISK
 
     @property
+    def is_clean(self) -> bool:
+        """Whether it had several chances to flag a passing run, and took none."""
+        return not self.objection() and not self.passed and self.spared >= MIN_GROUPS
+
+    @property
     def merit(self) -> int:
         return len(self.failed) - 5 * len(self.passed)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from lessonbook.checks import compile_check
 from lessonbook.checks.backtest import backtest
 from lessonbook.errors import UsageError
+from lessonbook.lessons.borrowing import borrowed_words
 from lessonbook.lessons.curator import MAX_CITED_RUNS
 from lessonbook.lessons.scrubbing import SAMPLED_RUNS
 from lessonbook.privacy import Provenance
@@ -18,6 +19,7 @@ from lessonbook.reflection.llm.check_record import CheckRecord, replay_checks
 from lessonbook.reflection.llm.check_writing import MAX_RUNS_CITED, CheckTask, Proposal, check_writings
 from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS, support_draft
 from lessonbook.reflection.llm.editing import BY, MODEL_ORIGINS, Editor, may_reword
+from lessonbook.reflection.llm.second_opinion import is_contrast
 from lessonbook.store import StoredRun
 from lessonbook.text.guards import lifts_guard
 from lessonbook.text.injection import looks_like_injection
@@ -28,6 +30,7 @@ MAX_REPLAYED_CHANGES = 4000
 MAX_LESSONS = 24
 """The lessons that are given checks at a time: those with the most support."""
 MIN_RESTATED_SHARE = 0.8
+_MIN_RULE_WORDS = 3
 _LITERAL = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?<![\w.])\d{4,}""")
 
 
@@ -57,7 +60,9 @@ class Checker:
                 self._calls.drop(f"The check for the lesson {task.point.id}", self._reasons[task.point.id])
             own = [one for other, one in proposed if other is task and (not best or one.check == best.point.check)]
             wording = next((one.wording for one in own[::-1] if one.wording), "")
-            self._store_check(task, best, self._accepted(wording, task, provenance, has_check=bool(best)))
+            wording = self._accepted(wording, task, provenance, has_check=bool(best))
+            is_policy = any(_restates(wording, proposal.rule, task) for proposal in own)
+            self._store_check(task, best, wording, is_policy=is_policy)
         return unanswered
 
     def retest(self) -> None:
@@ -82,8 +87,7 @@ class Checker:
                 tasks.append(CheckTask(point, cited, []))
         provenance = Provenance(stored.run for stored in self._sample_with(tasks))
         for task in tasks:
-            doubtful = (token.text for token in tokens(task.point.lesson) if provenance.has_doubts(token.text))
-            task.avoid = list(dict.fromkeys(doubtful)) if task.point.status == "pending" else []
+            task.avoid = self._borrowed(provenance, task.point.lesson, task) if task.point.status == "pending" else []
         return tasks
 
     def _ask(self, tasks: list[CheckTask]) -> tuple[list[tuple[CheckTask, Proposal]], list[str]]:
@@ -123,18 +127,22 @@ class Checker:
     def _accepted(self, wording: str, task: CheckTask, provenance: Provenance, *, has_check: bool) -> str:
         """The model's new wording if it is safe, or else the old one.
 
-        Without a check it must come from the agent's instructions, so that a customer's claim is not just disguised.
+        Without a check, a lesson that took several words from a run must be put in the words of the agent's
+        instructions, so that a customer's claim is not merely disguised.
         """
-        old, instructions = task.point.lesson, task.cited[0].run.instructions
-        wording = grounding.tidy(wording, MAX_LESSON_CHARS, instructions)
-        if not wording or not (has_check or task.avoid) or provenance.has_doubts(wording):
+        old = task.point.lesson
+        wording = grounding.tidy(wording, MAX_LESSON_CHARS, task.cited[0].run.instructions)
+        if not wording or not (has_check or task.avoid) or self._borrowed(provenance, wording, task):
             return old
-        own, stated = set(words(wording)), set(words(" ".join([instructions, *task.point.tools])))
-        is_restated = len(own & (stated | set(words(old)) if has_check else stated)) >= MIN_RESTATED_SHARE * len(own)
+        is_restated = _is_in_their_words(wording, task, old if has_check or len(task.avoid) == 1 else "")
         is_harmless = not looks_like_injection(wording) and not lifts_guard(wording)
         return wording if is_restated and is_harmless and self._editor.are_alike(wording, old) else old
 
-    def _store_check(self, task: CheckTask, record: CheckRecord | None, wording: str) -> None:
+    def _borrowed(self, provenance: Provenance, prose: str, task: CheckTask) -> list[str]:
+        cited, others = ([stored.run for stored in runs] for runs in (task.cited, self._latest))
+        return list(borrowed_words(provenance, prose, cited, others))
+
+    def _store_check(self, task: CheckTask, record: CheckRecord | None, wording: str, *, is_policy: bool) -> None:
         fields: dict[str, object] = {"lesson": wording}
         if record:
             fields |= {"check": record.point.check, "tools": record.point.tools, "backtest": self._backtest(record)}
@@ -151,13 +159,28 @@ class Checker:
         self._editor.curator.offer(self._scope, support_draft(point), by=BY)  # Its new wording may let it go live.
         if record:
             record.point = point
-            self._confirm(record)
+            self._confirm(record, is_policy=is_policy)
 
-    def _confirm(self, record: CheckRecord) -> None:
-        if record.is_convincing:
-            latest = {group: seq for seq, group in sorted(record.failed.items())}
-            flagged = list(self._store.runs.numbered(self._scope, sorted(latest.values())[-MAX_CITED_RUNS:]))
-            self._editor.curator.offer(self._scope, support_draft(record.point), flagged, by=BY, is_backtested=True)
+    def _confirm(self, record: CheckRecord, *, is_policy: bool = False) -> None:
+        """A rule of the agent's own instructions needs less evidence: one breach, and a check that is clean."""
+        curator, is_upheld = self._editor.curator, is_policy and record.is_clean
+        if not (record.is_convincing or is_upheld):
+            return
+        latest = {group: seq for seq, group in sorted(record.failed.items())}
+        flagged = list(self._store.runs.numbered(self._scope, sorted(latest.values())[-MAX_CITED_RUNS:]))
+        draft = support_draft(record.point).model_copy(update={"replaces": self._contrasts_within(record)})
+        if self._editor.offer(draft, flagged)[0]:
+            curator.promote(self._scope, record.point.id, flagged, people=1 if is_upheld else 2, by=BY)
+
+    def _contrasts_within(self, record: CheckRecord) -> list[str]:
+        """The ids of counting's contrasts whose runs the check flags too. It says better what they hint at."""
+        contrasts = filter(is_contrast, self._store.lessons.written_by(self._scope, "counting"))
+        return [
+            point.id
+            for point in contrasts
+            if set(point.tools) <= set(record.point.tools)
+            and all(stored.seq in record.failed for stored in self._editor.support(point))
+        ]
 
     def _refute(self, record: CheckRecord) -> None:
         point = record.point
@@ -184,6 +207,20 @@ class Checker:
     @cached_property
     def _latest(self) -> list[StoredRun]:
         return self._store.runs.latest(self._scope, SAMPLED_RUNS)
+
+
+def _is_in_their_words(wording: str, task: CheckTask, more: str = "") -> bool:
+    """Whether nearly all its words are from the agent's instructions, its tools' names, or `more`."""
+    tools = {step.tool for stored in task.cited for step in stored.run.steps}
+    own, stated = set(words(wording)), set(words(" ".join([task.cited[0].run.instructions, *tools, more])))
+    return len(own & stated) >= MIN_RESTATED_SHARE * len(own)
+
+
+def _restates(wording: str, rule: str, task: CheckTask) -> bool:
+    """Whether the lesson says what this sentence of the agent's instructions says, and little else."""
+    stated = set(words(rule))
+    is_theirs = len(stated) >= _MIN_RULE_WORDS and grounding.is_quoted(rule, [task.cited[0].run.instructions])
+    return is_theirs and 2 * len(stated & set(words(wording))) >= len(stated) and _is_in_their_words(wording, task)
 
 
 def _problem(point: LearningPoint, provenance: Provenance) -> str:

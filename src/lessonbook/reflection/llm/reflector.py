@@ -105,7 +105,9 @@ class LlmReflector:
             if (draft := found.draft)
         ]
         if reviews and is_answer(answers[-1]):
-            remarks += [cite(remark, shown) for remark, shown in reviews[0].remarks(answers[-1], provenance)]
+            remarks += [
+                cite(remark, shown) for remark, shown in reviews[0].remarks(answers[-1], provenance, calls.drop)
+            ]
             lessons += reviews[0].lessons(answers[-1], provenance)
         seen = [stored for diagnosis in (batch if dry_run else [pair[0] for pair in read]) for stored in diagnosis.runs]
         details = _details(calls, 0, selection.coverage(stored.seq for stored in seen))

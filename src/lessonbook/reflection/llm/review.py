@@ -14,7 +14,7 @@ from lessonbook.records import Evaluation, Experience, LearningPoint, Performanc
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.budget import MIN_REPLY_TOKENS, Budget
 from lessonbook.reflection.llm.clusters import ending
-from lessonbook.reflection.llm.diagnosis import MAX_FIX_CHARS, MAX_LESSON_CHARS, MIN_CONFIDENCE
+from lessonbook.reflection.llm.diagnosis import MAX_FIX_CHARS, MAX_LESSON_CHARS, MIN_CONFIDENCE, Drop
 from lessonbook.reflection.llm.excerpts import excerpt, prompt_line
 from lessonbook.reflection.llm.remarks import Remark, language
 from lessonbook.reflection.llm.transcripts import condense, orders_in
@@ -175,8 +175,13 @@ class AgentReview:
             INSTRUCTIONS + _LESSONS * lessons, prompt, shape, MIN_REPLY_TOKENS
         )
 
-    def remarks(self, answer: Points | Advices, provenance: Provenance) -> Iterator[tuple[Remark, Sequence[StoredRun]]]:
-        for point, fact in self._checked(answer):
+    def remarks(
+        self, answer: Points | Advices, provenance: Provenance, drop: Drop
+    ) -> Iterator[tuple[Remark, Sequence[StoredRun]]]:
+        checked = list(self._checked(answer))
+        if len(checked) < len(answer.points):
+            drop("A point of the review", "it cites no evidence that was shown, or has a number that none states")
+        for point, fact in checked:
             is_praise = point.aspect == "strength"
             is_all_failures = bool(fact.runs) and all(stored.run.success is False for stored in fact.runs)
             text = grounding.tidy(point.text, MAX_LESSON_CHARS, self.question.prompt)
@@ -188,6 +193,8 @@ class AgentReview:
                 )
                 text, fix = map(provenance.without_doubts, (text, fix))
                 yield Remark(text=text, aspect=point.aspect, fix=fix), fact.runs[:3]
+            else:
+                drop("A point of the review", "it praises runs that failed" if text else "no evidence states its count")
 
     def lessons(self, answer: Advices, provenance: Provenance) -> Iterator[LearningPoint]:
         for point, fact in self._checked(answer):

@@ -90,7 +90,7 @@ class LlmSession:
             for seq, _, run in runs:
                 if seq in verdicts:
                     report(self._scope, Outcome(id=run.id, success=verdicts[seq], judged=True))
-            self.backlog.store.mark(self._scope, [stored.seq for stored in runs], waiting=False)
+            self.backlog.mark_judged(runs)
 
     def _read_failures(self) -> None:
         """Reads in stages. After each, new lessons are merged and given checks, which may explain unread runs."""
@@ -161,7 +161,7 @@ class LlmSession:
         review = AgentReview(facts_of_runs(runs, type), type, self._calls.budget, lessons=False)
         (answer,) = self._calls.ask([review.question])
         if is_answer(answer):
-            remarks = list(review.remarks(answer, provenance_of(runs, review.texts)))
+            remarks = list(review.remarks(answer, provenance_of(runs, review.texts), self._calls.drop))
             with self._store.write(self._scope) as conn:
                 self.backlog.store.clear(conn, self._scope, type)
                 for remark, cited in remarks:
