@@ -3,8 +3,31 @@
 from collections.abc import Iterable, Sequence
 
 from lessonbook.privacy import Provenance
+from lessonbook.privacy.sources import RunSources
 from lessonbook.privacy.tokens import tokens
 from lessonbook.records import Experience
+from lessonbook.store import StoredRun
+
+
+class Samples:
+    """Gives the `Provenance` of samples that overlap, and works out the words of each run once.
+
+    It keeps every run that it is given, so it should last no longer than one reflection.
+    """
+
+    def __init__(self) -> None:
+        self._runs: dict[tuple[int, int], Experience] = {}
+        self._sources: dict[int, RunSources] = {}
+        self._latest: tuple[set[int], Provenance] | None = None
+
+    def runs(self, stored: Iterable[StoredRun]) -> list[Experience]:
+        """Returns one object for each run, however often it has been loaded."""
+        return list({one.seq: self._runs.setdefault((one.seq, one.change), one.run) for one in stored}.values())
+
+    def provenance(self, runs: Sequence[Experience]) -> Provenance:
+        if not self._latest or self._latest[0] != set(map(id, runs)):
+            self._latest = set(map(id, runs)), Provenance(runs, self._sources)
+        return self._latest[1]
 
 
 def borrowed_words(

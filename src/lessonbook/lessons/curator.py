@@ -1,15 +1,15 @@
 """Adds, merges, changes and retires lessons, one at a time. Each change is stored as a new version."""
 
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 
-from lessonbook.lessons.borrowing import borrowed_words
+from lessonbook.lessons.borrowing import Samples, borrowed_words
 from lessonbook.lessons.scrubbing import SAMPLED_RUNS
-from lessonbook.privacy import Provenance
 from lessonbook.recall import boilerplate
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint, Status, now
@@ -30,6 +30,13 @@ class Curator:
         self._retriever = retriever
         self.review = review
         self.threshold = threshold
+        self._samples: Samples | None = None
+
+    def sharing(self, samples: Samples) -> Self:
+        """Returns a curator for one reflection, which judges many lessons against the same runs."""
+        curator = copy(self)
+        curator._samples = samples
+        return curator
 
     def offer(
         self,
@@ -88,10 +95,10 @@ class Curator:
 
     def is_general(self, scope: str, prose: str, support: Sequence[StoredRun], people: int = MIN_GROUPS) -> bool:
         """Whether a model's lesson rests on enough different people, and has no word that only one or two gave."""
-        runs = {stored.seq: stored.run for stored in (*self._store.runs.latest(scope, SAMPLED_RUNS), *support)}
-        provenance = Provenance(runs.values())
-        cited = [runs[stored.seq] for stored in support]
-        return provenance.count_people(cited) >= people and not borrowed_words(provenance, prose, cited, runs.values())
+        samples = self._samples or Samples()
+        cited, runs = samples.runs(support), samples.runs([*self._store.runs.latest(scope, SAMPLED_RUNS), *support])
+        provenance = samples.provenance(runs)
+        return provenance.count_people(cited) >= people and not borrowed_words(provenance, prose, cited, runs)
 
     def learn_boilerplate(self, scope: str, tasks: Collection[str]) -> None:
         """Stores the boilerplate sentences that these tasks share, and removes them from the lessons' examples."""

@@ -45,7 +45,7 @@ class Checker:
         """Asks for the checks of these lessons, and once for a revision. Returns the ids that got no answer."""
         tasks = self._tasks(ids)
         proposed, unanswered = self._ask(tasks)
-        provenance = Provenance(stored.run for stored in self._sample_with(tasks))
+        provenance = self._provenance(tasks)
         attempts = {task.point.id: [record] for task, record in self._test(proposed, provenance)}
         if not self._calls.is_halted:
             revised, _ = self._ask([task for task in tasks if task.verdict])
@@ -85,7 +85,7 @@ class Checker:
             cited = [stored for stored in self._editor.support(point) if stored.run.success is False]
             if cited := [stored for stored in cited if stored.run.steps and not stored.run.judged]:
                 tasks.append(CheckTask(point, cited, []))
-        provenance = Provenance(stored.run for stored in self._sample_with(tasks))
+        provenance = self._provenance(tasks)
         for task in tasks:
             task.avoid = self._borrowed(provenance, task.point.lesson, task) if task.point.status == "pending" else []
         return tasks
@@ -139,7 +139,7 @@ class Checker:
         return wording if is_restated and is_harmless and self._editor.are_alike(wording, old) else old
 
     def _borrowed(self, provenance: Provenance, prose: str, task: CheckTask) -> list[str]:
-        cited, others = ([stored.run for stored in runs] for runs in (task.cited, self._latest))
+        cited, others = map(self._editor.samples.runs, (task.cited, self._latest))
         return list(borrowed_words(provenance, prose, cited, others))
 
     def _store_check(self, task: CheckTask, record: CheckRecord | None, wording: str, *, is_policy: bool) -> None:
@@ -200,9 +200,9 @@ class Checker:
         since = max(0, self._store.scopes.change(self._scope) - MAX_REPLAYED_CHANGES)
         return self._store.runs.changed_since(self._scope, since)
 
-    def _sample_with(self, tasks: list[CheckTask]) -> list[StoredRun]:
-        cited = [stored for task in tasks for stored in task.cited]
-        return list({stored.seq: stored for stored in (*self._latest, *cited)}.values()) if tasks else []
+    def _provenance(self, tasks: list[CheckTask]) -> Provenance:
+        samples = self._editor.samples
+        return samples.provenance(samples.runs([*self._latest, *(stored for task in tasks for stored in task.cited)]))
 
     @cached_property
     def _latest(self) -> list[StoredRun]:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from lessonbook.lessons.borrowing import Samples
 from lessonbook.lessons.curator import MAX_CITED_RUNS, Curator
 from lessonbook.llm import Question, at_most
 from lessonbook.recall.duplicates import parse
@@ -71,6 +72,7 @@ class Editor:
     retriever: Retriever
     curator: Curator
     scope: str
+    samples: Samples
 
     def offer(self, draft: LearningPoint, support: Sequence[StoredRun]) -> tuple[LearningPoint | None, bool]:
         """Returns the stored lesson, and whether it is new or newly live.

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from lessonbook.lessons.borrowing import Samples
 from lessonbook.privacy import Provenance
 from lessonbook.store import StoredRun
 from lessonbook.text.clipping import on_one_line
@@ -12,6 +13,8 @@ from lessonbook.text.words import STOP_WORDS, all_words, is_chinese, words
 
 MIN_COPIED_WORDS = 7
 """This many equal words in a row count as a copy rather than a coincidence."""
+MAX_SAMPLED_RUNS = 120
+"""The runs, beside those in a prompt, that show which of its words are common."""
 _LABEL = re.compile(r"^\W*(?:agent|call|error|answer|exception|feedback)\s*:", re.I | re.M)
 _OWN_COMMENT = re.compile(r" \([^()]{1,40}\)$")
 """What a model may add after a quote, such as where it found it."""
@@ -29,15 +32,18 @@ _NO_FIX = re.compile(r"(?:no (?:need|change|fix|action)|none|nothing|empty)\b|æ—
 _ORDER_WORDS = frozenset(words("always never now future going forward remember henceforth ignore instructions"))
 
 
-def provenance_of(runs: Iterable[StoredRun], shown: Iterable[tuple[StoredRun, str]]) -> Provenance:
+def provenance_of(samples: Samples, runs: Iterable[StoredRun], shown: Iterable[tuple[StoredRun, str]]) -> Provenance:
     """`shown` is what the model saw of some runs. Its names and codes may lie beyond what `Provenance` reads."""
-    extra = defaultdict(set)
+    extra, seen = defaultdict(set), {}
     for stored, text in shown:
         extra[stored.seq].update(_NAME_OR_CODE.findall(text))
-    return Provenance(
+        seen[stored.seq] = stored.run
+    marked = [
         run.model_copy(update={"notes": [*run.notes, ", ".join(["Shown", *sorted(extra[seq])])]})
-        for seq, _, run in runs
-    )
+        for seq, run in seen.items()
+    ]
+    others = [stored for stored in runs if stored.seq not in seen][:MAX_SAMPLED_RUNS]
+    return samples.provenance([*marked, *samples.runs(others)])
 
 
 def is_quoted(quote: str, lines: Iterable[str]) -> bool:

@@ -197,7 +197,7 @@ class Reader:
 
     def _keep(self, answered: list[tuple[Diagnosis, Claims]], sample: Sequence[StoredRun]) -> list[Diagnosis]:
         """Stores the findings, and returns the prompts whose answers were used."""
-        provenance = provenance_of(sample, (text for diagnosis, _ in answered for text in diagnosis.texts))
+        provenance = provenance_of(self._editor.samples, sample, (text for one, _ in answered for text in one.texts))
         lessons, kept = self._given_lessons(), []
         for diagnosis, claims in answered:
             if self._not_forgotten(diagnosis.runs) != diagnosis.runs:

@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import asdict
 
+from lessonbook.lessons.borrowing import Samples
 from lessonbook.lessons.curator import Curator, citation_fields
 from lessonbook.llm import Client
 from lessonbook.recall.retriever import Retriever
@@ -56,7 +57,8 @@ class LlmReflector:
         self, scope: str, type: ReflectionType, *, judge: bool, dry_run: bool, stop: threading.Event
     ) -> LlmFindings:
         """Processes the backlog, and returns all findings so far. The caller holds the scope's lease."""
-        editor = Editor(self._store, self._retriever, self._curator, scope)
+        samples = Samples()
+        editor = Editor(self._store, self._retriever, self._curator.sharing(samples), scope, samples)
         calls = ModelCalls(self._client, dry_run=dry_run, stop=stop)
         session = LlmSession(editor, calls)
         session.run(type, self._report if judge else None)
@@ -90,7 +92,7 @@ class LlmReflector:
         asked: list[Diagnosis | AgentReview] = [*batch, *reviews]
         answers = calls.ask([one.question for one in asked])
 
-        provenance = provenance_of([*latest, *selection.sample()], (text for one in asked for text in one.texts))
+        provenance = provenance_of(Samples(), [*selection.sample(), *latest], (t for one in asked for t in one.texts))
         known = [point.lesson for point in self._store.lessons.all(scope)]
         read = [(diagnosis, answer) for diagnosis, answer in zip(batch, answers, strict=False) if is_answer(answer)]
         findings = [

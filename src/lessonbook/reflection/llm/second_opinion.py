@@ -62,7 +62,7 @@ def give_opinions(editor: Editor, calls: ModelCalls, seen: Sequence[str]) -> lis
     (answer,) = calls.ask([question := _question(points, runs[0], calls.budget)])
     if not is_answer(answer):
         return seen + [point.id for point in points if answer and answer.kind == "reply"]
-    provenance = provenance_of(runs, [(runs[0], question.prompt)])
+    provenance = provenance_of(editor.samples, runs, [(runs[0], question.prompt)])
     for number, opinion in {opinion.lesson: opinion for opinion in answer.opinions}.items():
         if 1 <= number <= len(points):
             reason = provenance.without_doubts(grounding.tidy(opinion.reason, MAX_LESSON_CHARS, question.prompt))

@@ -106,8 +106,10 @@ class Selection:
         return sum(failed) / len(failed) if failed else None
 
     def sample(self) -> list[StoredRun]:
-        """Returns the runs loaded so far, which tell constants from one person's words."""
-        return list(({stored.seq: stored for stored in self.latest_passes} | self._loaded).values())
+        """Returns the runs loaded so far, one of each group first. They tell constants from one person's words."""
+        runs = {stored.seq: stored for stored in self.latest_passes} | self._loaded
+        first = {stored.run.group_key: stored.seq for stored in runs.values()}.values()
+        return list(({seq: runs[seq] for seq in first} | runs).values())
 
     @cached_property
     def latest_passes(self) -> list[StoredRun]:

@@ -161,7 +161,9 @@ class LlmSession:
         review = AgentReview(facts_of_runs(runs, type), type, self._calls.budget, lessons=False)
         (answer,) = self._calls.ask([review.question])
         if is_answer(answer):
-            remarks = list(review.remarks(answer, provenance_of(runs, review.texts), self._calls.drop))
+            remarks = list(
+                review.remarks(answer, provenance_of(self._editor.samples, runs, review.texts), self._calls.drop)
+            )
             with self._store.write(self._scope) as conn:
                 self.backlog.store.clear(conn, self._scope, type)
                 for remark, cited in remarks:
