@@ -17,7 +17,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lessonbook import Lessonbook, delivery
+from lessonbook import Lessonbook
+from lessonbook.briefing import Additions, Audience, Briefing
 from lessonbook.checks import PlannedCall, compile_check, replay
 from lessonbook.records import LIVE
 from lessonbook.text.values import decoded
@@ -70,11 +71,10 @@ def is_wrong(step, expected):
 
 def in_prompt(book, run, before):
     """The ids of the lessons that the task and the user's messages had brought up before a step."""
-    shown = []
+    briefing = Briefing(book.backend, Audience("default", run.id, always=True), Additions(book.backend, "default"))
     for message in [run.task, *(turn.text for turn in run.turns if turn.role == "user" and turn.after <= before)]:
-        assignment = delivery.assign(book.backend, "default", message, unit=run.id, always=True, known=shown)
-        shown += [point.id for point in assignment.lessons]
-    return shown
+        briefing.hear(message)
+    return [point.id for point in briefing.lessons]
 
 
 def learn(arguments):

@@ -32,7 +32,8 @@ def checks(request):
 
 def test_a_recorded_reflection_warns_of_the_silent_mistakes_and_of_nothing_else(open_book, script):
     script.findings, script.checks = findings, checks
-    script.opinions, script.points = (lambda _: RECORDED["opinions"]["reply"]), (lambda _: RECORDED["points"]["reply"])
+    for field in RECORDED.keys() - {"findings", "checks"}:
+        setattr(script, field, lambda _, field=field: RECORDED[field]["reply"])
     with open_book(llm_context=200_000) as book:
         book.add_experiences(rentals.log())
         result = book.reflect()

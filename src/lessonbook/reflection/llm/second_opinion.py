@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from itertools import batched
 from typing import Literal
 
 from pydantic import BaseModel
 
+from lessonbook.lessons.scrubbing import SAMPLED_RUNS
 from lessonbook.llm import Question, at_most
 from lessonbook.records import LearningPoint
 from lessonbook.reflection.llm import grounding
@@ -56,12 +58,19 @@ def give_opinions(editor: Editor, calls: ModelCalls, seen: Sequence[str]) -> lis
     counted = editor.store.lessons.written_by(editor.scope, "counting")
     seen = [point.id for point in counted if point.id in seen]
     points = [point for point in counted if point.id not in seen and not point.approved]
-    points = [point for point in points if point.status == "trial" or is_contrast(point)][:MAX_LESSONS]
-    if not points or not (runs := editor.store.runs.latest(editor.scope, 100)):
-        return seen
+    points = [point for point in points if point.status == "trial" or is_contrast(point)]
+    runs = editor.store.runs.latest(editor.scope, SAMPLED_RUNS) if points else []
+    for some in batched(points, min(MAX_LESSONS, calls.budget.reply // 200), strict=False):
+        if runs and not calls.is_halted and _ask(editor, calls, some, runs):
+            seen += [point.id for point in some]
+    return seen
+
+
+def _ask(editor: Editor, calls: ModelCalls, points: Sequence[LearningPoint], runs: list[StoredRun]) -> bool:
+    """Returns False if it is worth asking again."""
     (answer,) = calls.ask([question := _question(points, runs[0], calls.budget)])
     if not is_answer(answer):
-        return seen + [point.id for point in points if answer and answer.kind == "reply"]
+        return bool(answer and answer.kind == "reply")
     provenance = provenance_of(editor.samples, runs, [(runs[0], question.prompt)])
     for number, opinion in {opinion.lesson: opinion for opinion in answer.opinions}.items():
         if 1 <= number <= len(points):
@@ -69,10 +78,10 @@ def give_opinions(editor: Editor, calls: ModelCalls, seen: Sequence[str]) -> lis
             wording = grounding.tidy(opinion.wording, MAX_LESSON_CHARS, question.prompt)
             opinion = opinion.model_copy(update={"reason": reason, "wording": wording})
             _apply(editor, calls, points[number - 1], opinion, is_private=provenance.without_values(wording) != wording)
-    return seen + [point.id for point in points]
+    return True
 
 
-def _question(points: list[LearningPoint], run: StoredRun, budget: Budget) -> Question[Opinions]:
+def _question(points: Sequence[LearningPoint], run: StoredRun, budget: Budget) -> Question[Opinions]:
     sections = [instructions_section(run.run, budget.instructions, "\n".join(point.lesson for point in points))]
     for number, point in enumerate(points, 1):
         kind = ", a contrast: these calls work, and their runs fail" * is_contrast(point)
