@@ -272,7 +272,7 @@ class Chats(Reader):
         content = content_hash(
             [
                 conversation.task,
-                conversation.steps,
+                [{name: step[name] for name in step.keys() - Usage._fields} for step in conversation.steps],
                 conversation.turns,
                 str(start and start.timestamp()),
                 details["group"],
