@@ -7,7 +7,7 @@ from typing import Any
 from lessonbook.errors import LogError
 from lessonbook.formats.core.dialects import RESULT_KEYS, first
 from lessonbook.formats.core.documents import Damage, Entry
-from lessonbook.formats.core.fields import RawRecord, as_log_errors, dig
+from lessonbook.formats.core.fields import RawRecord, as_log_errors, dig, normalize_name
 from lessonbook.formats.core.messages import step_outcome, text_of
 from lessonbook.formats.core.reader import Log, LogItem
 from lessonbook.formats.core.shell import exit_outcome
@@ -19,6 +19,7 @@ _REPORT = re.compile(
     r"^(?:Exit Code: (?P<code>\S+)|(?:Signal|Background PIDs|Process Group PGID): .*|Error: \(none\))$\n?", re.MULTILINE
 )
 _OUTPUT = re.compile(r"^(?:Output|Stdout): (?:\(empty\)$)?", re.MULTILINE)
+_NOT_MADE = ("cancelled", "validating", "scheduled", "awaitingapproval", "executing")
 _TIMED_OUT = "Command was automatically cancelled because it exceeded the timeout"
 
 
@@ -77,16 +78,20 @@ class GeminiCli(TranscriptReader):
             conversation.say("assistant", text_of(message.get("content")))
             for call in message.get("toolCalls") or ():
                 outcome = _outcome(call)
-                if call.get("status") in (None, "success", "error") or is_refusal(outcome["error"] or ""):
-                    conversation.call(call).update(outcome)  # The others are under way, or were cancelled.
+                if _status(call) not in _NOT_MADE or is_refusal(outcome["error"] or ""):
+                    conversation.call(call).update(outcome)
             conversation.charge(usage_in(message), before)
+
+
+def _status(call: dict[str, Any]) -> str:
+    return normalize_name(str(call.get("status"))[:40])
 
 
 def _outcome(call: dict[str, Any]) -> dict[str, Any]:
     parts = call["result"] if isinstance(call.get("result"), list) else [call.get("result")]
     answers = (dig(first(part, RESULT_KEYS), "response") for part in parts if isinstance(part, dict))
     response = next(filter(None, answers), None) or text_of(parts) or call.get("resultDisplay")
-    if call.get("status") == "error" or dig(response, "error"):
+    if _status(call) == "error" or dig(response, "error"):
         return step_outcome(response, True)
     output = response.get("output", response) if isinstance(response, dict) else response
     if call.get("name") != "run_shell_command" or not isinstance(output, str):

@@ -16,7 +16,7 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 
 class Inspect(Chats):
     def accepts(self, record: RawRecord) -> bool:
-        return record.raw.keys() >= {"id", "epoch", "input", "messages"}
+        return record.raw.keys() >= {"id", "epoch", "messages"} and record.has("input", "target", "scores")
 
     def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         sample, about = record.raw, entry.header.get("eval")
@@ -31,11 +31,11 @@ class Inspect(Chats):
         if used := list((sample.get("model_usage") or {}).values()):
             conversation.tokens = sum(map(tokens_in, used))
             conversation.cost = sum(dollars(dig(usage, "total_cost")) or 0 for usage in used)
-        task = "/".join(str(part) for part in (dig(about, "task"), sample["id"]) if part is not None)
+        task = "/".join(str(part) for part in (dig(about, "task"), record.name("id")) if part is not None)
         evaluation = content_hash([dig(about, name) for name in ("eval_id", "task_id", "created", "model")])[:8]
         scorer, score = self._score(sample.get("scores") or {})
         known = {
-            "id": sample.get("uuid") or f"{task}-{sample['epoch']}-{evaluation}",
+            "id": sample.get("uuid") or f"{task}-{record.name('epoch')}-{evaluation}",
             "group": task,
             "sample_id": sample["id"],
             "start_time": sample.get("started_at") or dig(about, "created"),

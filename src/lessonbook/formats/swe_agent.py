@@ -41,7 +41,7 @@ class SweAgent(Chats):
             return False
         if is_message(steps[0]):  # Published data sets keep only the history.
             return any(_text(message).rstrip().endswith(_PROMPT) for message in steps[:3])
-        return {"action", "observation"} <= steps[0].keys() and "history" in record.raw
+        return not steps[0].keys().isdisjoint({"action", "observation"}) and "history" in record.raw
 
     def read(self, record: RawRecord, entry: Entry) -> Iterable[LogItem]:
         steps, config = record.raw["trajectory"], decode_json(record.raw.get("replay_config"))
@@ -57,7 +57,7 @@ class SweAgent(Chats):
         conversation.say("system", rules)
         calls = {message.get("action"): calls_in(message) for message in history if role_of(message) == "assistant"}
         for step in _steps_in(history) if is_message(steps[0]) else steps:
-            _add_step(conversation, step, calls.get(step["action"]))
+            _add_step(conversation, step, calls.get(step.get("action")))
         stats = dig(record.raw, "info", "model_stats")
         model = model_name(dig(config, "agent", "model", "name") or record.raw.get("model_name"))
         conversation.charge(Usage(model), 0)
@@ -87,7 +87,7 @@ def _steps_in(history: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _add_step(conversation: Conversation, step: dict[str, Any], calls: list[Any] | None) -> None:
-    action, thought, observed = text_of(step["action"]).strip(), text_of(step.get("thought")), step.get("observation")
+    action, thought, observed = text_of(step.get("action")).strip(), text_of(step.get("thought")), step.get("observation")
     if not action and observed:
         conversation.call({"name": REPLY, "arguments": {"text": thought}}).update(step_outcome(observed, True))
         return
