@@ -1,12 +1,12 @@
 """Logs with a record for each run, or for each request to the model: messages, or plain columns."""
 
-import re
 from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any
 
 from lessonbook.errors import LogError
 from lessonbook.formats import mini_swe_agent
+from lessonbook.formats.core.bodies import REPLIES, STEPS, conversation_in
 from lessonbook.formats.core.conversations import LoggedPart, has_outcome
 from lessonbook.formats.core.dialects import is_message
 from lessonbook.formats.core.documents import Entry
@@ -20,11 +20,10 @@ from lessonbook.formats.core.fields import (
     RawRecord,
     content_hash,
     decode_json,
-    dig,
     normalize_name,
     tokens_in,
 )
-from lessonbook.formats.core.messages import Conversation, reply_in, text_of
+from lessonbook.formats.core.messages import Conversation
 from lessonbook.formats.core.reader import Log, LogItem, Reader
 from lessonbook.formats.core.scores import (
     LABELS,
@@ -38,10 +37,9 @@ from lessonbook.formats.core.scores import (
 )
 from lessonbook.formats.core.series import SnapshotSeries
 from lessonbook.formats.core.shell import repository_of_task
-from lessonbook.formats.core.text_calls import ADVICE, read_messages
 from lessonbook.formats.core.times import parse_duration, parse_time, timing
 from lessonbook.formats.core.unread import UnreadOutcomes
-from lessonbook.formats.core.usage import Usage, dollars, message_usage, model_name, usage_in
+from lessonbook.formats.core.usage import Usage, dollars, model_name
 from lessonbook.records import Experience
 from lessonbook.text.tool_errors import is_no_error
 
@@ -56,16 +54,10 @@ _ENDS = ("end_time", "ended_at", "finished_at")
 _SECONDS, _MILLISECONDS = ("duration", "duration_s", "duration_seconds", "elapsed"), ("duration_ms", "latency_ms")
 _TIMES = (*_STARTS, *_ENDS, *_SECONDS, *_MILLISECONDS)
 _USAGE = ("usage", "total_tokens", "tokens", "usage_metadata", "response.usage", "response.usage_metadata")
-_SYSTEMS = (
-    *("system", "system_prompt", "instructions", "system_instruction.parts", "system_instruction"),
-    *("request.system", "request.instructions", "request.system_instruction.parts"),
-)
 _REPOSITORIES = ("repository", "repo", "instance.repo")
-_STEPS = ("steps", "tool_calls", "calls", "actions")
-_REPLIES = ("response", "output", "completion", "choices")
-_CALL_LIST = re.compile(r"\w*(?:toolcalls|functioncalls|tooluses?|toolinvocations)|(?:intermediate)?steps|actions")
+_CONVERSATION_IDS = tuple(name for name in SESSION_IDS if name != "session_id")
 _MAX_BUFFERED = 32
-_KNOWN_LISTS = frozenset(map(normalize_name, (*_STEPS, *_REPLIES, "tools")))
+_KNOWN_LISTS = frozenset(map(normalize_name, (*STEPS, *REPLIES, "tools")))
 
 
 class Chats(Reader):
@@ -95,18 +87,8 @@ class Chats(Reader):
         messages = self._messages(record)
         if messages and mini_swe_agent.is_trajectory(record, messages):
             return self.add_run(mini_swe_agent.read_trajectory(record, messages), record, named_by_task=True)
-        replies, replied = _replies(record, messages) if messages else ([], False)
-        conversation = _conversation(record, messages, replies) if messages else _columns(record)
-        if not conversation.instructions:
-            instructions = record.first(*_SYSTEMS) or (_policy(entry.header) if entry.header else None)
-            conversation.say("system", text_of(instructions))
-        if (
-            entry.header
-            and not conversation.model
-            and (model := model_name(dig(entry.header, "info", "agent_info", "llm")))
-        ):
-            conversation.charge(Usage(model), 0)
-        return self.add_run(conversation, record, request=replied)
+        conversation, is_request = conversation_in(record, messages, entry.header)
+        return self.add_run(conversation, record, request=is_request)
 
     def add_run(
         self,
@@ -126,52 +108,27 @@ class Chats(Reader):
         if conversation.task is None and not conversation.steps:
             raise LogError("the messages hold neither a user's task nor a tool call")
         self._unread_fields |= conversation.unread_fields
-        details = self._details(record)
-        if not request and not self.log.fields.outcome:  # The status of a request is not that of its run.
-            if details["success"] is None and details["score"] is None and succeeded(record):
-                details["success"] = True
-            is_decided = (details["success"], details["score"]) != (None, None)
-            self._labels.note(record, has_outcome=is_decided)
-            if not is_decided:
-                self.unread_outcomes.note(record.raw)
-        if judged:
-            details["judged"] = True
-        if not request and (cost := record.first("cost", "total_cost", "cost_usd")):
-            details["cost"] = dollars(cost)
-        conversation.model = conversation.model or model_name(record.first("model", "model_name"))
+        details = self._details(record, request=request)
+        details["judged"] = judged or None
         own, task_id = self._own_id(record), record.name(*GROUPS)
         if (
             not own
             and named_by_task
-            and (task := details["group"])
-            and not self.log.joins.is_taken(task, self.log.name)
+            and details["group"]
+            and not self.log.joins.is_taken(details["group"], self.log.name)
         ):
-            own = task
+            own = details["group"]
+        conversation.model = conversation.model or model_name(record.first("model", "model_name"))
         conversation.locate(repository=record.first(*_REPOSITORIES), cwd=record.first("cwd"))
         conversation.locate(repository=repository_of_task(task_id or own))
         run = conversation.run(id=own or self._derived_id(conversation, record, details), **details)
-        session = record.name(*SESSION_IDS[1:]) or record.name("session_id")
+        session = record.name(*_CONVERSATION_IDS, "session_id")
         if not run.group and not self.log.fields.group and session:
             run = self._in_session(run, session)
         self.log.joins.add_run(run.id, record, self.log.name)
         self._highest = max(self._highest, run.score or 0)
         if session and not task_id and (not self.log.fields.id or own == session):
-            is_loose = not record.name(*SESSION_IDS[1:])  # A session may be a day of separate tasks.
-            if (
-                not self.log.fields.group
-                and not has_outcome(run)
-                and "timestamp" in details
-                and not run.user_messages[1:]
-            ):
-                run = run.model_copy(update={"group": session})  # By this, a later import knows a further turn.
-            part = LoggedPart(
-                run=run,
-                conversation=session,
-                has_history=True,
-                is_total=not request,
-                is_whole=not request and (has_outcome(run) or (is_loose and bool(run.instructions))),
-            )
-            self._parts.append(part)
+            self._parts.append(self._part(run, record, session, request=request))
             return self._pass_on(keep=_MAX_BUFFERED)
         # Each request has an id of its own, though all belong to one run.
         key = own if own and not request else run.task
@@ -195,6 +152,15 @@ class Chats(Reader):
         if self._unclear_time:
             fix = "write dates as 2025-01-31 and durations as 1234.5"
             yield self.log.skip(None, f"times such as {self._unclear_time!r} are unclear and were left out; {fix}")
+
+    def _part(self, run: Experience, record: RawRecord, session: str, *, request: bool) -> LoggedPart:
+        is_timed_turn = "timestamp" in run.model_fields_set and len(run.user_messages) == 1 and not has_outcome(run)
+        if is_timed_turn and not self.log.fields.group:
+            run = run.model_copy(update={"group": session})  # By this, a later import knows a further turn.
+        # A session may be a day of separate tasks, each of which starts from the instructions alone.
+        is_task = bool(run.instructions) and not record.name(*_CONVERSATION_IDS)
+        is_whole = not request and (has_outcome(run) or is_task)
+        return LoggedPart(run=run, conversation=session, has_history=True, is_total=not request, is_whole=is_whole)
 
     def _pass_on(self, keep: int) -> list[Experience]:
         ended: list[Experience] = []
@@ -227,25 +193,33 @@ class Chats(Reader):
 
         It must have no other list of objects, since that may hold calls which would be lost.
         """
-        has_result = record.has(*OUTPUTS, *_STEPS, *VERDICTS, *SCORES, *LABELS[:2], self.log.fields.outcome or "error")
+        has_result = record.has(*OUTPUTS, *STEPS, *VERDICTS, *SCORES, *LABELS[:2], self.log.fields.outcome or "error")
         unread = (value for key, value in record.keys.items() if key not in _KNOWN_LISTS)
         lists = any(isinstance(value, list) and value and isinstance(value[0], dict | list) for value in unread)
         return has_result and not lists and not record.first(*MESSAGES[:6]) and isinstance(record.first(*TASKS), str)
 
-    def _details(self, record: RawRecord) -> dict[str, Any]:
+    def _details(self, record: RawRecord, *, request: bool) -> dict[str, Any]:
         fields = self.log.fields
         if self._missing_fields:
             self._missing_fields = {name for name in self._missing_fields if record.first(name) is None}
         success, score = outcome_of(record, fields.outcome)
         error, note = _error(record), record.first(*NOTES)
+        success = False if error and success is None and score is None else success
+        if not request and not fields.outcome:  # The status of a request is not that of its run.
+            success = True if success is None and score is None and succeeded(record) else success
+            is_decided = (success, score) != (None, None)
+            self._labels.note(record, has_outcome=is_decided)
+            if not is_decided:
+                self.unread_outcomes.note(record.raw)
         return self._times(record) | {
             "group": record.name(fields.group) if fields.group else record.name(*GROUPS),
             "user": _user(record),
-            "success": False if error and success is None and score is None else success,
+            "success": success,
             "score": score,
             "error": error,
             "notes": [note.strip()] if isinstance(note, str) else None,
             "tokens": tokens_in(record.first(*_USAGE)) or None,
+            "cost": None if request else dollars(record.first("cost", "total_cost", "cost_usd")),
         }
 
     def _times(self, record: RawRecord) -> dict[str, Any]:
@@ -282,13 +256,6 @@ class Chats(Reader):
         return content if self._occurrences[content] == 1 else f"{content}-{self._occurrences[content]}"
 
 
-def _policy(header: dict[str, Any]) -> Any:
-    """The instructions that a file gives once for all its runs."""
-    return (
-        dig(header, "info", "environment_info", "policy") or RawRecord(header).first("policy") or header.get("system")
-    )
-
-
 def _user(record: RawRecord) -> str | None:
     """Beside a task or messages, `user` names the person. Alone, it may be what they said."""
     is_name = record.first(*TASKS, *MESSAGES) is not None
@@ -303,56 +270,3 @@ def _error(record: RawRecord) -> str | None:
 
 def _trial(record: RawRecord) -> str | None:
     return record.name("trial", "attempt", "epoch")
-
-
-def _replies(record: RawRecord, messages: list[Any]) -> tuple[list[Any], bool]:
-    """Returns the model's response if the log keeps it separately, and whether this is a log of requests."""
-    reply = record.first(*_REPLIES)
-    if reply is None or decode_json(reply) == messages:
-        return [], False
-    structured = reply_in(reply)
-    replies = structured or ([{"role": "assistant", "content": reply}] if isinstance(reply, str) else [])
-    if replies == messages[-1:] or (not structured and reply == Conversation(messages).output):
-        return [], False
-    return replies[len(messages) :] if replies[: len(messages)] == messages else replies, bool(structured)
-
-
-def _conversation(record: RawRecord, messages: list[Any], replies: list[Any]) -> Conversation:
-    conversation = read_messages([*messages, *replies])
-    if replies and not any(message_usage(reply).tokens for reply in replies):
-        made = sum(len(Conversation([reply]).steps) for reply in replies)
-        usage = usage_in(decode_json(record.first(*_REPLIES)), record.raw, record.first("request"))
-        conversation.charge(usage, len(conversation.steps) - made if made else len(conversation.steps))
-    if not conversation.steps:
-        _add_listed_steps(conversation, record, messages)
-    return conversation
-
-
-def _add_listed_steps(conversation: Conversation, record: RawRecord, messages: list[Any]) -> None:
-    """Some logs keep the calls in a list beside the messages. They are put before the last answer."""
-    for name, value in record.raw.items():
-        steps = decode_json(value) if _CALL_LIST.fullmatch(normalize_name(name)) else None
-        if isinstance(steps, list) and steps != messages and any(isinstance(step, dict | list) for step in steps):
-            try:
-                for step in steps:
-                    conversation.step(step)
-            except LogError, AttributeError, TypeError:
-                raise LogError(f"it shows tool use that was not understood (the field {name!r}); {ADVICE}") from None
-            for turn in conversation.turns[-1:]:
-                turn["after"] = len(conversation.steps)
-            return
-
-
-def _columns(record: RawRecord) -> Conversation:
-    conversation = Conversation()
-    conversation.say("user", record.first(*TASKS).strip())
-    steps = decode_json(record.first(*_STEPS))
-    if isinstance(steps, str) and not steps.strip().isdigit():
-        raise LogError("the steps are not valid JSON; expected a list of objects with tool, arguments and result")
-    for step in steps if isinstance(steps, list) else ():
-        conversation.step(step)
-    output = record.first(*OUTPUTS)
-    for message in reply_in(output) or [{"role": "assistant", "content": output}]:
-        conversation.add(message)
-    conversation.output = conversation.output and conversation.output.strip()
-    return conversation

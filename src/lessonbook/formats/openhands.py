@@ -145,10 +145,12 @@ class _Events:
         pending.charge(reply, usage_in(response)._replace(cost=cost or None), before)
 
     def _observe(self, conversation: Conversation, event: dict[str, Any]) -> None:
+        if event.get("observation") in ("null", "agent_state_changed"):
+            return
         keys = [key for key in (event.get("cause"), event.get("action_id"), _call_id(event)) if key is not None]
         step = next((self._calls[key] for key in keys if key in self._calls), None)
         is_error = event.get("observation") == "error" or event.get("kind") == "AgentErrorEvent"
-        if not keys and event.get("observation") not in ("null", "agent_state_changed"):
+        if not keys:
             step = next((last for last in conversation.steps[-1:] if "result" not in last), None)
         if step is None and is_error:  # The reply was no valid action.
             step = conversation.call({"name": event.get("tool_name") or REPLY})

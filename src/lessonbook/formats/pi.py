@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from lessonbook.formats.core.dialects import call_id, role_of
 from lessonbook.formats.core.documents import Entry
 from lessonbook.formats.core.fields import THREAD_IDS, RawRecord
 from lessonbook.formats.core.reader import Log, LogItem
@@ -27,16 +28,14 @@ class Pi(TranscriptReader):
         if line["type"] == "session":
             self._session, self._cwd = record.name("id"), line["cwd"]
         message = line["message"] if line["type"] == "message" else {}
-        role = message.get("role")  # Other roles hold the person's own commands, summaries and extensions' notes.
+        role = role_of(message)  # Other roles hold the person's own commands, summaries and extensions' notes.
         prompt = user_text(message.get("content")) if role == "user" else ""
-        if prompt or role in ("assistant", "toolResult"):
+        if prompt or role in ("assistant", "tool"):
             pending = self.pending_run(self._session, prompt, line["id"], line.get("timestamp"), session=self._session)
             pending.conversation.locate(cwd=self._cwd)
-            if role == "toolResult":
+            if role == "tool":
                 flag = {"is_error": message.get("isError")}
-                pending.conversation.answer(
-                    {"id": message.get("toolCallId"), "content": message.get("content"), **flag}
-                )
+                pending.conversation.answer({"id": call_id(message), "content": message.get("content"), **flag})
             elif role == "assistant" and message.get("stopReason") not in ("aborted", "error"):
                 pending.conversation.add(message)
         return self.closed()

@@ -87,7 +87,11 @@ def _steps_in(history: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _add_step(conversation: Conversation, step: dict[str, Any], calls: list[Any] | None) -> None:
-    action, thought, observed = text_of(step.get("action")).strip(), text_of(step.get("thought")), step.get("observation")
+    action, thought, observed = (
+        text_of(step.get("action")).strip(),
+        text_of(step.get("thought")),
+        step.get("observation"),
+    )
     if not action and observed:
         conversation.call({"name": REPLY, "arguments": {"text": thought}}).update(step_outcome(observed, True))
         return

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from itertools import accumulate, compress, takewhile
+from itertools import takewhile
 from typing import Any, NamedTuple
 
+from lessonbook.formats.core.steps import with_only_steps
 from lessonbook.growth import RunOutline
 from lessonbook.records import Experience, Record, Step, joined
 from lessonbook.text.interruptions import is_put_off
@@ -263,7 +264,7 @@ def _resumed(earlier: Experience, run: Experience, repeated: int) -> Experience:
     known = {turn.text for turn in earlier.turns[start + 1 :]}
     end = next((at for at, turn in enumerate(run.turns) if turn.role == "user"), len(run.turns))
     turns = [turn for at, turn in enumerate(run.turns) if at >= end or turn.text not in known]
-    rest = _only(run.model_copy(update={"input": None, "turns": turns}), is_new)
+    rest = with_only_steps(run.model_copy(update={"input": None, "turns": turns}), is_new)
     first = earlier.model_copy(update={"steps": steps, "input": earlier.input or run.input, "output": None})
     return _joined([first, rest]).model_copy(update={"output": earlier.output if run.output is None else run.output})
 
@@ -273,13 +274,7 @@ def _without_calls_made_later(earlier: Experience, run: Experience) -> list[Expe
     if _has_ended(earlier):
         return [earlier, run]
     kept = [not (_waits(old) and any(_is_same_call(old, step) for step in run.steps)) for old in earlier.steps]
-    return [_only(earlier, kept), run]
-
-
-def _only(run: Experience, kept: list[bool]) -> Experience:
-    before = [0, *accumulate(kept)]
-    turns = [turn.model_copy(update={"after": before[min(turn.after, len(kept))]}) for turn in run.turns]
-    return run.model_copy(update={"steps": list(compress(run.steps, kept)), "turns": turns})
+    return [with_only_steps(earlier, kept), run]
 
 
 def _last_message(run: Experience) -> int:

@@ -1,14 +1,13 @@
 """Turns chat messages into a run: OpenAI chat and Responses, Anthropic, LangChain and OpenTelemetry GenAI."""
 
 from collections.abc import Iterable, Mapping
-from itertools import accumulate, compress
 from typing import Any
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core import dialects
 from lessonbook.formats.core.dialects import call_id, first, is_message, role_of, unwrapped
 from lessonbook.formats.core.fields import as_log_errors, decode_json, dig, number
-from lessonbook.formats.core.steps import as_call, content_fields
+from lessonbook.formats.core.steps import as_call, content_fields, with_only_steps
 from lessonbook.formats.core.usage import Usage, message_usage
 from lessonbook.records import Experience, as_text
 from lessonbook.text.tool_errors import error_in, is_no_error, message_in
@@ -190,8 +189,6 @@ class Conversation:
             self.unread_fields |= content_fields(step)
 
     def run(self, **known: Any) -> Experience:
-        if self._has_gap:
-            self._drop_unanswered()
         found = {
             "input": self.task,
             "output": self.output,
@@ -204,14 +201,10 @@ class Conversation:
             "context": self.context,
             "origin": "imported",
         }
-        return Experience.model_validate(found | {key: value for key, value in known.items() if value is not None})
-
-    def _drop_unanswered(self) -> None:
-        """A call whose result may have been lost would count as one that worked."""
-        kept = [step.get("result") is not None or step.get("error") is not None for step in self.steps]
-        before = [0, *accumulate(kept)]
-        self.turns = [turn | {"after": before[turn["after"]]} for turn in self.turns]
-        self.steps, self.call_ids = list(compress(self.steps, kept)), list(compress(self.call_ids, kept))
+        run = Experience.model_validate(found | {key: value for key, value in known.items() if value is not None})
+        if self._has_gap:  # A call whose result was lost would count as one that worked.
+            return with_only_steps(run, [step.result is not None or step.error is not None for step in run.steps])
+        return run
 
     def _message(self, role: str, message: Mapping[str, Any]) -> None:
         content = message.get("content") or first(message, dialects.TEXT_KEYS) or message.get("refusal")

@@ -1,11 +1,13 @@
-"""Steps that are written as one record, with the result beside the call."""
+"""Steps that are written as one record, with the result beside the call, and leaving steps out of a run."""
 
 import re
 from collections.abc import Mapping
+from itertools import accumulate, compress
 from typing import Any
 
 from lessonbook.formats.core.dialects import ARGUMENTS, CONTENTS, ERRORS, first
 from lessonbook.formats.core.fields import normalize_name
+from lessonbook.records import Experience
 from lessonbook.text.tool_errors import is_no_error
 
 _NAMES = {
@@ -32,6 +34,12 @@ def as_call(step: Mapping[str, Any]) -> dict[str, Any]:
     if "isError" in step:  # It keeps the meaning that it has in MCP.
         del found["is_error"]
     return {**step, **errors, **{field: value for field, value in found.items() if value is not None}}
+
+
+def with_only_steps(run: Experience, kept: list[bool]) -> Experience:
+    before = [0, *accumulate(kept)]
+    turns = [turn.model_copy(update={"after": before[min(turn.after, len(kept))]}) for turn in run.turns]
+    return run.model_copy(update={"steps": list(compress(run.steps, kept)), "turns": turns})
 
 
 def content_fields(step: Mapping[str, Any]) -> set[str]:
