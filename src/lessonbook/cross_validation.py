@@ -23,7 +23,7 @@ MAX_CHARS = 100_000_000
 
 
 class HeldOut(Record):
-    """What happened to the calls and runs that were replayed. A failed call that a run repeated counts once."""
+    """What happened to the calls and runs that were replayed. A call that failed alike again counts once."""
 
     failed_calls: int = 0
     caught: int = 0
@@ -115,9 +115,9 @@ def _replay(book: Lessonbook, live: list[LearningPoint], run: Experience, tallie
     """Adds to the tally of each lesson, by its id, and to that of all lessons together, under ""."""
     here = [point for point in live if point.holds_in(repository_in(run.context))]
     hit: dict[str, int] = {}
-    failed: set[tuple[str, str]] = set()
+    failed: set[tuple[str | None, str]] = set()
     for index, (step, state) in enumerate(replay(run)):
-        key, call = failure_key(step), (step.tool, as_text(step.arguments))
+        call = (key := failure_key(step)), as_text(step.arguments)
         if key is None and step.error is not None:
             continue  # A command that only found nothing has neither failed nor worked.
         planned = PlannedCall(step.tool, step.arguments, state)

@@ -38,7 +38,7 @@ def messages_before(run: Experience, index: int) -> list[str]:
 
 
 def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCall]:
-    """The run's calls of the lesson's tools. A failed call that the agent repeated unchanged comes once."""
+    """The run's calls of the lesson's tools. A call that was repeated unchanged, and failed alike, comes once."""
     if point.tools and not any(step.tool in point.tools for step in run.steps):
         return
     if not point.holds_in(repository_in(run.context)):
@@ -57,11 +57,11 @@ def replay_lesson(point: LearningPoint, run: Experience) -> Iterator[ReplayedCal
             continue
         call = step.tool, as_text(step.arguments)
         is_new_warning = verdict is True and call not in warned
-        if key is None or call not in failed or is_new_warning:
+        if key is None or (key, call[1]) not in failed or is_new_warning:
             is_aimed_at = key is not None and (not point.targets or is_target(key, point.targets))
             yield ReplayedCall(key is not None, is_aimed_at, is_new_warning if verdict is True else verdict, index)
         warned.update([call] if verdict is True else ())
-        failed.update([call] if key else ())
+        failed.update([(key, call[1])] if key else ())
 
 
 def backtest(point: LearningPoint, runs: Iterable[Experience], reach: Reach | None = None) -> Backtest:

@@ -39,7 +39,8 @@ _LOOKS = re.compile(
     "ag|awk|basename|cat|cd|cmp|column|cut|date|diff|dirname|du|echo|[ef]?grep|false|fd|file|find|head|jq|less|ls|more|"
     "nl|od|pgrep|printenv|printf|ps|pwd|readlink|realpath|rg|sed|set|sleep|sort|stat|tail|test|tr|tree|true|type|uniq|"
     "wc|whereis|which|xargs|git (?:blame|branch|diff|grep|log|ls-files|rev-parse|show|status)|"
-    "pip3? (?:freeze|list|show)"
+    "lsof|netstat|ss|uname|whoami|\\S+ (?:\\S+ )?(?:describe|freeze|images|info|list|logs|ls|ps|show|status|view)|"
+    "kubectl get"
 )
 _EDITS = frozenset({"apply_patch", "cp", "ln", "mkdir", "mv", "patch", "rm", "rmdir", "tee", "touch"})
 _NOT_RUN = frozenset({"heredoc_body", "comment", "function_definition", "command_substitution", "word", "string"})

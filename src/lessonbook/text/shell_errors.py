@@ -27,6 +27,8 @@ _EXCEPTION = re.compile(
     r"(: .*|:?)$",
     re.M,
 )
+_WRAPPED = re.compile(r"^: \([\w.]+\) ")
+"""The class of another exception, which this one passes on."""
 _TESTS = re.compile(
     r"\b[1-9]\d* (?:tests? )?(?:failed|failing|failures?)\b|^(?:--- )?FAIL(?:ED)?\b|\[FAIL\]|^not ok \d"
     r"|\b[Tt]ests? failed"
@@ -56,7 +58,7 @@ def telling_line(error: str) -> str | None:
         return program + NOT_FOUND
     if raised := _EXCEPTION.findall(text):
         qualified, plain, message = raised[-1]
-        return _exception(qualified or plain, message.rstrip(": "))
+        return _exception(qualified or plain, _WRAPPED.sub(": ", message).rstrip(": "))
     if _TESTS.search(text):
         return FAILED_TEST
     return _FOLDER.sub("", found[0]) if (found := _COMPLAINT.search(text)) else None

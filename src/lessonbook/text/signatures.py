@@ -35,6 +35,7 @@ _KEY_WITH_COMMAND = re.compile(r"([^:]+):[a-z][\w .+-]*: (.*)", re.S)
 _MODULE = re.compile(r"""(?i:module|package)(?: named)? (['"][\w@][\w@./-]*['"])""")
 _VARIABLE_NAME = re.compile(r"""['"]?\b[A-Z]+(?:_[A-Z]+)+\b['"]?""")
 _LAST_NAME = re.compile(r"(?<=[a-z] )([a-z]+: )[\w.]+$")
+_BRANCH = re.compile(r"(?<=\bbranch )\w+[-/_][\w/.-]*\w")
 _TELLING_WORDS = 6
 """With this many other words, an error is recognised without the variable that it names."""
 _SEARCHES = frozenset({"grep", "egrep", "fgrep", "rg", "ag", "pgrep", "which", "diff", "cmp", "test"})
@@ -165,7 +166,7 @@ def _shell_signature(script: str, error: str) -> str:
     constants = frozenset((*_MODULE.findall(text), *_VARIABLE_NAME.findall(text)))
     for operand in sorted(set(main.operands[:20] if main else ()), key=lambda one: (-len(one), one)):
         text = re.sub(rf"(?<=: ){re.escape(operand)}(?=:|$)", BLANK, text) if operand in text else text
-    return _blank(_LAST_NAME.sub(rf"\1{BLANK}", text), constants)
+    return _blank(_LAST_NAME.sub(rf"\1{BLANK}", _BRANCH.sub(BLANK, text)), constants)
 
 
 def variable_parts(step: Step) -> set[str]:

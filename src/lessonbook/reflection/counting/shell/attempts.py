@@ -53,6 +53,8 @@ class Attempt:
     worked: set[Change] = field(default_factory=set)
     """The mends with which the command ran to its end, if only to report a failing test."""
     got_past: bool = False
+    has_edited: bool = False
+    """Whether a file had been changed when it did."""
     passed_by_itself: bool = False
     was_reworded: bool = False
     """Whether the same program worked with other arguments, and no file was changed."""
@@ -106,7 +108,7 @@ class Attempt:
         return error_of(self.session.calls[self.start].step) or ""
 
     def _note(self, changes: set[Change], retry: Command, call: Call, has_edited: bool) -> None:
-        self.got_past = True
+        self.got_past, self.has_edited = True, has_edited
         if call.worked and not has_edited and retry.program == self.command.program:
             self.was_reworded = retry.arguments != self.command.arguments
             self.passed_by_itself = not changes and not self.was_reworded
@@ -150,7 +152,9 @@ class Attempt:
                 if _FLAG.fullmatch(word) and word not in own.arguments:
                     value = next(iter(retry.arguments[at + 1 :]), "-")
                     has_value = not value.startswith("-") and value not in own.arguments and "=" not in word
-                    texts = [f"{word} {value}", f"{word} {GAP}"] if has_value else [word]
+                    rest = (one for one in retry.arguments[at + 2 : at + 3] if one in retry.operands)
+                    more = f" {GAP}" * any(one not in own.arguments for one in rest)
+                    texts = [f"{word} {value}{more}", f"{word} {GAP}"] if has_value else [word]
                     yield from (Change("flag", text, own.family) for text in texts)
         yield from _settings(one for one in retry.settings if one not in own.settings)
         old, new = (decoded(one.step.arguments) for one in (self.session.calls[self.start], call))

@@ -50,7 +50,7 @@ def find_mends(evidence: ShellEvidence) -> Iterator[Mend]:
     def rank(change: Change) -> tuple[object, ...]:
         weight: float = sum(1 + (change in one.worked) for one in shown[change])
         weight *= _TOGETHER if change.text.endswith(GAP) else 1  # A value tells more.
-        return -weight, get_args(Kind).index(change.kind), change.text
+        return -weight, get_args(Kind).index(change.kind), -len(change.text), change.text
 
     taught: set[tuple[str | None, str]] = set()
     ranked = sorted(shown, key=rank)
@@ -129,7 +129,13 @@ def _is_shown(evidence: ShellEvidence, change: Change, mended: list[Attempt], ca
     enough = len(mended) / 2 if change.kind in ("program", "setting", "option") else _TOGETHER * here.of
     if _count_sole(change, mended) >= max(MIN_GROUPS, enough):
         return True
-    others = [one for one in evidence.after_other_failures(places) if change.of in ("", one.command.family)]
+    # Like is compared with like: a formatter follows every edit, and a flag belongs to one program.
+    has_edited = 2 * sum(one.has_edited for one in mended) > len(mended)
+    others = [
+        one
+        for one in evidence.after_other_failures(places)
+        if change.of in ("", one.command.family) and (one.has_edited or not has_edited)
+    ]
     elsewhere = Rate(sum(change in one.mends for one in others), len(others))
     return fisher(here, elsewhere) * candidates <= RISK and here.share >= MIN_LIFT * elsewhere.share
 

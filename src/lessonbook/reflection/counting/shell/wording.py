@@ -18,7 +18,7 @@ from lessonbook.text.signatures import error_line
 
 MAX_NAMED_PLACES = 3
 COMMON = 0.15
-"""A mend is told in advance if this share of first tries need it."""
+"""A mend that some other command brings is in every prompt if this share of first tries need it."""
 
 _ADVICE: dict[Kind, tuple[str, str]] = {
     "program": ("use {} instead", "改用 {}"),
@@ -48,8 +48,8 @@ def remedy_for(evidence: ShellEvidence, mend: Mend) -> Remedy:
         is_refusal_of_command(error_line(sample.by_group[0].failed)) and not signs_in(change.text)
     )
     is_in_advance = is_usual or change.kind in ("setting", "code")
-    if change.kind in ("first", "tool") and not change.text.endswith(GAP):
-        is_in_advance |= mend.without.failing.share >= COMMON and not _is_for_own_scripts(mend)
+    is_common = mend.without.failing.share >= COMMON and not _is_for_own_scripts(mend)
+    is_standing = is_in_advance or (is_common and change.kind in ("first", "tool"))
     sentence = _sentence(evidence, mend, what, is_usual=is_usual, is_in_advance=is_in_advance)
     outdated = "what it advises now fails" if mend.now_fails else "the command now works without it"
     is_outdated = mend.now_fails or (is_usual and mend.without.has_ended)
@@ -71,7 +71,7 @@ def remedy_for(evidence: ShellEvidence, mend: Mend) -> Remedy:
         prevents=is_in_advance,
         needs_approval=is_held,
         is_outdated=is_outdated,
-        delivery="standing" if is_in_advance else "hint",
+        delivery="standing" if is_standing else "hint",
         repositories=limits(mend.places),
     )
 
@@ -81,6 +81,8 @@ def _sentence(evidence: ShellEvidence, mend: Mend, what: str, *, is_usual: bool,
     sample, change = evidence.sample, mend.change
     say, quote = sample.say, short_quote(sample)
     advice = say(*_ADVICE[change.kind]).format(what)
+    if change.kind in ("first", "tool") and not is_in_advance:
+        advice = advice.removesuffix(" first") + say(", and try again", "，再重试")
     if change.kind == "first" and change.text.endswith(GAP):
         program = code(sample, [change.text.removesuffix(f" {GAP}")])
         advice = say(f"run {program} on the file that it names, and try again", f"对它提到的文件运行 {program}，再重试")
@@ -94,16 +96,12 @@ def _sentence(evidence: ShellEvidence, mend: Mend, what: str, *, is_usual: bool,
     if name != sample.signature and evidence.may_quote(name, mend.attempts):
         missing = code(sample, [name])
         error = say(f", as {missing} is not found", f"，因为找不到 {missing}")
-        if (
-            is_usual
-            and change.kind == "program"
-            and not change.text.endswith((f" {name}", f"/{name}"))
-            and change.text != name
-        ):
+        is_replaced = change.kind == "program" and change.text.replace("/", " ").split()[-1] != name
+        if is_usual and is_replaced and all(one.command.name == name for one in mend.attempts):
             return say(f"{missing} is not installed. {_capitalised(advice)}", f"没有安装 {missing}。请{advice}")
         if is_usual and programs == [name]:
             return say(f"{missing} is not on the PATH. {_capitalised(advice)}", f"PATH 中没有 {missing}。请{advice}")
-        if programs and all(" -m " in program for program in programs):
+        if programs and all(program.endswith(f" -m {name}") for program in programs):
             error = say(", as that interpreter lacks the module", "，因为该解释器没有这个模块")
     if not error and not (is_usual and programs):
         return ""
