@@ -101,9 +101,13 @@ def _normalized(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
+def _examples(point: LearningPoint) -> list[str]:
+    return [] if point.context_only else point.examples[-_MAX_EXAMPLES:]
+
+
 def _texts(point: LearningPoint) -> dict[str, str]:
     """The texts that say when a lesson applies, by their gists."""
-    texts = [text for text in (point.context, *point.examples[-_MAX_EXAMPLES:]) if text.strip()] or [point.lesson]
+    texts = [text for text in (point.context, *_examples(point)) if text.strip()] or [point.lesson]
     return {gist(text): start_and_end(text, GIST_LENGTH) for text in texts}
 
 
@@ -310,7 +314,7 @@ class LessonIndex:
         self._attributes[_CUT, row] = _UNREACHABLE
         self._attributes[_WORD_CUT, row] = self._attributes[_SURE_CUT, row] = _BY_WORDS.cut(len(bags), length(words))
         # A lesson with a context and no examples matches a task that has all its words, whatever else the task says.
-        self._attributes[_BOOST, row] = 0 if point.examples else 0.55 / max(length(bags[0]), 1)
+        self._attributes[_BOOST, row] = 0 if _examples(point) else 0.55 / max(length(bags[0]), 1)
         if point.context.strip():
             self._by_context.setdefault(_normalized(point.context), []).append(row)
         for text in texts if len(texts) > 2 else ():

@@ -71,6 +71,10 @@ class Retriever:
 
     def count_fitting(self, scope: str | None, point: LearningPoint, runs: list[list[str]]) -> int:
         """In how many runs a lesson, stored or not, would fit a message. `scope` names their boilerplate."""
+        return sum(self.fits(scope, point, runs))
+
+    def fits(self, scope: str | None, point: LearningPoint, runs: list[list[str]]) -> list[bool]:
+        """For each run, whether the lesson would fit one of its messages."""
         known = boilerplate.known(self._store, scope) if scope else set()
         runs = [[boilerplate.without(known, task) for task in messages] for messages in runs]
         tasks = [task for messages in runs for task in messages]
@@ -83,7 +87,7 @@ class Retriever:
                 if vectors := self._lesson_embedder.of_texts([*lesson.gists, *map(gist, tasks)]):
                     index.set_vector(lesson, summary(np.array([vectors[text] for text in lesson.gists])))
         threshold = defaults.RELEVANCE_THRESHOLD
-        return sum(any(index.search(one, vectors.get(gist(one)), None, 1, threshold) for one in some) for some in runs)
+        return [any(index.search(one, vectors.get(gist(one)), None, 1, threshold) for one in some) for some in runs]
 
     def prepare(self, scope: str) -> None:
         """Embeds the lessons that lack a vector, so that no search has to."""

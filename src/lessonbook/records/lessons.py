@@ -105,13 +105,15 @@ class LearningPoint(Record):
         repositories: The repositories in which it holds, or none if it holds anywhere. A run names its own in
             `context["repository"]`. One that names none is given the lesson only if its task names one of them.
         hint_only: Whether it is given only after a call has hit one of its `targets`, and never for a task.
+        context_only: Whether `context` alone decides which tasks it fits, as after a person changed a learned lesson's.
         backtest: For a learned lesson, what it would have done on the runs that it was learned from.
         targets: The signatures of the tool errors that it is meant to prevent.
         worked: A worked example, if it has one.
         evidence: Ids of the latest runs that support it, one for each group.
         groups: How many independent groups of runs support it.
         approved: Whether a person wrote or approved this wording.
-        held: Whether it needs a person's approval in every process, as when it was learned with `review=True`.
+        held: Whether it waits for `approve` in every process, as when it was learned with `review=True` or was edited
+            while pending.
         replaces: Ids of the lessons that are retired when this one goes live.
         superseded: Whether it was retired because later runs or another lesson made it obsolete. New evidence can bring
             it back.
@@ -142,6 +144,7 @@ class LearningPoint(Record):
     standing: bool = False
     repositories: list[str] = Field(default_factory=list)
     hint_only: bool = False
+    context_only: bool = False
     backtest: Backtest | None = None
     targets: list[str] = Field(default_factory=list)
     worked: Example | None = None
