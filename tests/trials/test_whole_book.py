@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from benchmarks.simulation.book import SimulatedBook
-from lessonbook import Step
+from lessonbook import Experience, Step
 from lessonbook.store.trials import ExposureRow
 from lessonbook.text.signatures import failure_keys
 from lessonbook.trials.draws import chance_of_none, set_propensities
@@ -106,3 +106,15 @@ def test_a_lesson_that_only_arrives_as_a_warning_is_tried(book):
             run.finish("", success=bool(run.check("refund", {"amount": 200 * (number % 2)})))
     effect = book.effect(id)
     assert (effect.verdict, effect.shown + effect.withheld) == ("helps", 60)
+
+
+def test_a_lesson_that_only_saves_is_mostly_shown():
+    rng, shown = random.Random(3), []
+    by_calls = [Experience(steps=[Step(tool="read")] * calls) for calls in range(7)]
+    for world in range(10):
+        simulated = SimulatedBook(str(world), ["a"])
+        for number in range(400):
+            [exposure] = simulated.draw(str(number), ["a"])
+            simulated.record([exposure], rng.random() < 0.6, by_calls[rng.randint(1, 4) + 2 * (not exposure.shown)])
+            shown += [exposure.shown] * (number >= 200)
+    assert sum(shown) > 0.65 * len(shown)

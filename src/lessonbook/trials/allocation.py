@@ -24,6 +24,8 @@ _MAX_RUNS_UNMEASURED = 200
 _PRIOR_LIFT, _PRIOR_SD = 0.04, 0.25
 _GREEDINESS = 1.5
 """Scales the posterior z-score. At 1 this would be Thompson sampling; more favours the better arm sooner."""
+_HARM_Z_SCORE = 2.0
+"""A lesson that saves calls or money is mostly shown, until outcomes lean against it by this many standard errors."""
 _NORMAL = NormalDist()
 
 
@@ -38,7 +40,7 @@ def show_probability(evidence: TrialEvidence, runs: int) -> float:
     measured = list(map(_estimate_lift, tallies))
     z_score = sum(_posterior_z(lift, precision) for lift, precision in measured) / sqrt(len(measured))
     probability = _NORMAL.cdf(_GREEDINESS * z_score)
-    if probability < INITIAL_PROBABILITY and evidence.outcome_z_score > -VETO_Z_SCORE and saves(evidence.usage):
+    if probability < INITIAL_PROBABILITY and evidence.outcome_z_score > -_HARM_Z_SCORE and saves(evidence.usage):
         probability = INITIAL_PROBABILITY
     # A large effect is near its verdict, so both arms get enough runs to reach it.
     clear_lift = max(abs(lift) - 2 / sqrt(precision) if precision else 0.0 for lift, precision in measured)

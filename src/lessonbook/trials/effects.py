@@ -17,6 +17,8 @@ MEASURES: dict[Basis, str] = {
     "target": "runs free of its target error",
     "replay": "success in paired replay",
 }
+_MIN_SECONDS = 0.01
+"""Runs that take less were not timed while the agent worked."""
 _UNITS = {"tool_calls": "tool calls", "tokens": "tokens", "cost": "US dollars", "seconds": "seconds"}
 
 
@@ -204,11 +206,14 @@ def _estimate(evidence: TrialEvidence, basis: Basis) -> Estimate:
 
 
 def _usage_effects(sums: Mapping[str, Arms], over_all_runs: bool = False) -> dict[str, UsageEffect]:
-    return {
+    effects = {
         measure: UsageEffect(unit=_UNITS[measure], **found._asdict(), without=arms.withheld.mean)
         for measure in USAGE_COLUMNS
         if (arms := sums.get(measure)) and arms.is_used and (found := arms.difference(over_all_runs=over_all_runs))
     }
+    if "seconds" in effects and effects["seconds"].without + max(0, effects["seconds"].change) < _MIN_SECONDS:
+        del effects["seconds"]
+    return effects
 
 
 def _clear_changes(usage: Mapping[str, UsageEffect]) -> str:
