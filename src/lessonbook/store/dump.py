@@ -20,7 +20,7 @@ DUMP_PREFIX = '{"lessonbook":"dump",'
 """How every dump begins."""
 _BATCH_ROWS, _BATCH_CHARS = 500, 8_000_000
 
-_REBUILT = {"vectors", "leases"}
+_REBUILT = {"run_words", "vectors", "leases"}
 """Tables that a dump leaves out, since their rows are made again when needed."""
 
 Row = dict[str, Any]

@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     ForeignKey,
     ForeignKeyConstraint,
@@ -13,6 +14,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    event,
 )
 
 metadata = MetaData()
@@ -109,6 +111,35 @@ reply_marks = Table(
     Index("replies_by_mark", "scope", "mark", "continued", "timestamp"),
     Index("replies_by_conversation", "scope", "conversation"),
 )
+
+# The words that a run is found by. Only `store/search.py` fills it, and it can be made again.
+run_words = Table(
+    "run_words",
+    metadata,
+    run_key(),
+    Column("scope", Text, nullable=False),
+    Column("change", BigInteger, nullable=False),
+    Column("words", Text, nullable=False),
+    Index("words_by_change", "scope", "change"),
+    info={"vector": "array_to_tsvector(string_to_array(words, ' '))"},
+)
+
+
+@event.listens_for(run_words, "after_create")
+def _create_text_index(table: Table, conn: Connection, **_: object) -> None:
+    add = "INSERT INTO run_words_fts(rowid, words) VALUES (new.seq, new.words);"
+    remove = "INSERT INTO run_words_fts(run_words_fts, rowid, words) VALUES ('delete', old.seq, old.words);"
+    in_sqlite = [
+        "CREATE VIRTUAL TABLE run_words_fts USING fts5"
+        "(words, content=run_words, content_rowid=seq, tokenize=ascii, detail=none, columnsize=0)",
+        f"CREATE TRIGGER words_added AFTER INSERT ON run_words BEGIN {add} END",
+        f"CREATE TRIGGER words_removed AFTER DELETE ON run_words BEGIN {remove} END",
+        f"CREATE TRIGGER words_changed AFTER UPDATE ON run_words BEGIN {remove} {add} END",
+    ]
+    in_postgresql = [f"CREATE INDEX run_words_text ON run_words USING gin ({table.info['vector']})"]
+    for statement in in_sqlite if conn.dialect.name == "sqlite" else in_postgresql:
+        conn.exec_driver_sql(statement)
+
 
 # Despite its stored name, this holds digests of counted runs. OpenTelemetry's traces are in `live_traces`.
 run_digests = Table(
