@@ -138,7 +138,7 @@ def test_trying_a_task_records_nothing(shop):
 
 def test_under_review_a_live_lesson_without_approval_can_get_it(shop, location):
     with serving(location, review=True) as strict:
-        assert "Not shown until approved Approve" in read(strict, "/lessons", status="trial")
+        assert "Approve" in read(strict, "/lessons", status="pending")
     assert "Approve" not in read(shop, "/lessons", status="trial")
 
 

@@ -9,6 +9,7 @@ from rich.text import Text
 from lessonbook.records import Change, Experience, Exposure, LearningPoint, RunSummary, Step, as_text
 from lessonbook.report.layout import Cell, Rows, lines, section, table, text
 from lessonbook.report.plain import one_line
+from lessonbook.text.figures import duration, percent
 from lessonbook.text.plurals import counted
 from lessonbook.trials import Effect
 
@@ -57,7 +58,7 @@ def run_view(
     facts = [run.origin, _time(run.timestamp)]
     facts += [f"group {run.group}"] if run.group else []
     facts += [f"score {run.score:g}"] if run.score is not None else []
-    facts += [f"{run.duration.total_seconds():,.1f} s"] if run.duration else []
+    facts += [duration(run.duration.total_seconds())] if run.duration else []
     facts += [counted(run.tokens, "token")] if run.tokens else []
     yield Text("  ").join([text(f"Run {run.id}", "bold"), _outcome(run), text(" · ".join(facts), "dim")])
     if full and run.instructions:
@@ -68,7 +69,7 @@ def run_view(
             [
                 seen.lesson,
                 ("shown" if seen.shown else "withheld") + f" as a {seen.moment}" * (seen.moment != "prompt"),
-                f"{seen.probability:.0%}",
+                percent(seen.probability),
                 one_line(wordings.get(seen.lesson, "(erased)")),
             ]
             for seen in exposures
@@ -86,7 +87,7 @@ def run_view(
 def lesson_view(
     point: LearningPoint, effect: Effect, history: Sequence[Change], *, full: bool
 ) -> Iterator[RenderableType]:
-    facts = f"version {point.version} · from {point.origin} · confidence {point.confidence:.0%}"
+    facts = f"version {point.version} · from {point.origin} · confidence {percent(point.confidence)}"
     yield Text("  ").join([text(f"Lesson {point.id}", "bold"), status(point), text(facts, "dim")])
     yield section("Lesson", text(point.lesson, "bold"))
     scope = {"Context": [point.context], "Tools": [", ".join(point.tools)], "Prevents": point.targets}

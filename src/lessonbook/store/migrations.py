@@ -10,7 +10,17 @@ from lessonbook.errors import StoreError
 from lessonbook.records import digest
 from lessonbook.store import trial_migration
 from lessonbook.store.database import Database
-from lessonbook.store.schema import book_format, exposures, lessons, metadata, scopes, states, usage_columns, versions
+from lessonbook.store.schema import (
+    book_format,
+    exposures,
+    lessons,
+    metadata,
+    reflections,
+    scopes,
+    states,
+    usage_columns,
+    versions,
+)
 
 UNVETTED = "unvetted"
 """The state of a scope whose lessons were written before values were told by their source."""
@@ -51,9 +61,18 @@ def _hash_units(conn: sa.Connection, scope: str) -> None:
         conn.execute(of_run.values(unit=sa.bindparam("key")), rows)
 
 
+def _mark_reflections(conn: sa.Connection, scope: str) -> None:
+    """Only a reflection on the scope's runs has `new_runs`."""
+    stored = sa.select(reflections.c.number, reflections.c.result).filter_by(scope=scope)
+    rows = conn.execute(stored.where(reflections.c.result.is_not(None))).all()
+    numbers = [number for number, result in rows if "new_runs" in orjson.loads(result)["metadata"]]
+    conn.execute(reflections.update().where(reflections.c.number.in_(numbers)).values(on_book=True))
+
+
 def _to_format_2(conn: sa.Connection, scope: str) -> None:
     _add_fields_to_lessons(conn, scope)
     _hash_units(conn, scope)
+    _mark_reflections(conn, scope)
     trial_migration.to_format_2(conn, scope)
     conn.execute(states.insert(), {"scope": scope, "name": UNVETTED, "value": b"1"})
     # What counting concluded is found anew, and its counts of which action came before which are no longer kept.
@@ -74,6 +93,7 @@ def _add_columns(conn: sa.Connection, table: str, *names: str) -> None:
 
 def _tables_of_format_2(conn: sa.Connection) -> None:
     _add_columns(conn, "runs", "user_key", "parts")
+    _add_columns(conn, "reflections", "on_book")
     usage = [column.name for column in usage_columns()]
     _add_columns(conn, "exposures", "moment", "errors", "blank", "propensity", "is_first", "grade", *usage)
     _add_columns(conn, "exposures", "expected_unfailed", "expected_passed")

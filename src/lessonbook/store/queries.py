@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
-from lessonbook.records import Change, LearningPoint, ReflectionResult, Status
+from lessonbook.records import LIVE, Change, LearningPoint, ReflectionResult, Status
 from lessonbook.store.database import Database
 from lessonbook.store.schema import lessons, reflections, runs, spend, versions
 
 STATUSES: tuple[Status, ...] = ("proven", "trial", "pinned", "pending", "retired")
 """In the order in which lessons are listed."""
-_RANK = sa.case({status: rank for rank, status in enumerate(STATUSES)}, value=lessons.c.status)
 LessonJson = dict[str, Any]
 """A `LearningPoint` as plain JSON, which is read several times as fast."""
 
@@ -28,8 +27,10 @@ class Totals(NamedTuple):
 
 
 class Queries:
-    def __init__(self, database: Database) -> None:
-        self._db = database
+    """With `review`, a lesson that another process made live without approval is pending."""
+
+    def __init__(self, database: Database, *, review: bool = False) -> None:
+        self._db, self._review = database, review
 
     def totals(self, scope: str) -> Totals:
         count = sa.func.count()
@@ -56,23 +57,29 @@ class Queries:
         return dict(self._rows(sa.select(runs.c.id, runs.c.task).filter_by(scope=scope).where(runs.c.id.in_(ids))))
 
     def statuses(self, scope: str) -> dict[Status, int]:
-        query = sa.select(lessons.c.status, sa.func.count()).filter_by(scope=scope).group_by(lessons.c.status)
-        return dict.fromkeys(STATUSES, 0) | dict(self._rows(query))
+        status = sa.select(self._status(scope).label("status")).where(lessons.c.scope == scope).subquery().c.status
+        return dict.fromkeys(STATUSES, 0) | dict(self._rows(sa.select(status, sa.func.count()).group_by(status)))
 
     def lessons(
         self, scope: str, *, limit: int, offset: int = 0, status: Status | None = None, search: str = ""
     ) -> list[LearningPoint]:
         """Returns a page of lessons, by status and then oldest first. A search needs all its words, in any case."""
-        query = sa.select(lessons.c.id).filter_by(scope=scope).order_by(_RANK, lessons.c.created)
-        query = query.filter_by(status=status) if status else query
+        actual = self._status(scope)
+        rank = sa.case({name: rank for rank, name in enumerate(STATUSES)}, value=actual)
+        query = sa.select(lessons.c.id, actual).where(lessons.c.scope == scope).order_by(rank, lessons.c.created)
+        query = query.where(actual == status) if status else query
         if words := search.casefold().split():
             found = self._matching(scope, words)
-            ids = [id for (id,) in self._rows(query) if id in found][offset : offset + limit]
+            ids = dict([row for row in self._rows(query) if row.id in found][offset : offset + limit])
         else:
-            ids = [id for (id,) in self._rows(query.limit(limit).offset(offset))]
+            ids = dict(self._rows(query.limit(limit).offset(offset)))
         chosen = sa.select(lessons.c.id, lessons.c.point).filter_by(scope=scope).where(lessons.c.id.in_(ids))
         points = dict(self._rows(chosen))
-        return [LearningPoint.model_validate_json(points[id]) for id in ids if id in points]
+        return [
+            LearningPoint.model_validate_json(points[id]).model_copy(update={"status": its})
+            for id, its in ids.items()
+            if id in points
+        ]
 
     def version(self, scope: str, id: str, version: int) -> LearningPoint | None:
         rows = self._rows(sa.select(versions.c.change).filter_by(scope=scope, lesson=id, version=version))
@@ -82,7 +89,7 @@ class Queries:
         """Returns the changes to one lesson or to all, newest first."""
         query = sa.select(versions.c.change).filter_by(scope=scope).limit(limit).offset(offset)
         if lesson is None:
-            query = query.order_by(versions.c.timestamp.desc())
+            query = query.order_by(versions.c.timestamp.desc(), versions.c.lesson)
         else:
             query = query.filter_by(lesson=lesson).order_by(versions.c.version.desc())
         return [Change.model_validate_json(change) for (change,) in self._rows(query)]
@@ -108,6 +115,19 @@ class Queries:
     def spend(self, since: str) -> dict[str, int]:
         """Returns the model's tokens by day, for all scopes together."""
         return dict(self._rows(sa.select(spend.c.day, spend.c.tokens).where(spend.c.day >= since)))
+
+    def count_learned(self, scope: str, since: int) -> int:
+        """Counts the lessons that reflection has added after this revision of the scope."""
+        query = sa.select(sa.func.count()).select_from(lessons).filter_by(scope=scope)
+        is_new = (lessons.c.revision > since) & (lessons.c.created > since)
+        return int(self._db.value(query.where(is_new, lessons.c.origin.in_(("counting", "model", "feedback")))))
+
+    def _status(self, scope: str) -> sa.ColumnElement[str]:
+        if not self._review:
+            return lessons.c.status
+        live = sa.select(lessons.c.id, lessons.c.point).filter_by(scope=scope).where(lessons.c.status.in_(LIVE))
+        waiting = [id for id, point in self._rows(live) if not orjson.loads(point)["approved"]]
+        return sa.case((lessons.c.id.in_(waiting), "pending"), else_=lessons.c.status)
 
     def _matching(self, scope: str, words: list[str]) -> set[str]:
         # The two databases agree neither on reading JSON from bytes nor on letter case outside ASCII.

@@ -152,6 +152,16 @@ run_digests = Table(
     Index("traces_by_group", "scope", "recent_in"),
 )
 
+# The kinds of failure that each counted run had, each as the digest of its key.
+run_failures = Table(
+    "run_failures",
+    metadata,
+    run_key(),
+    Column("kind", Text, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Index("runs_by_failure", "scope", "kind", "seq"),
+)
+
 lessons = Table(
     "lessons",
     metadata,
@@ -210,6 +220,7 @@ reflections = Table(
     Column("learnings", Integer, nullable=False),
     Column("seconds", Double, nullable=False),
     Column("result", Text),
+    Column("on_book", Boolean),  # Whether it is on the scope's runs, and not on a caller's subject.
     Index("reflections_by_id", "scope", "id", unique=True),
     Index("reflections_in_order", "scope", "number"),
 )

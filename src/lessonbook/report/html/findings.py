@@ -19,7 +19,7 @@ def latest(backend: LocalBackend, scope: str) -> dict[str, Any]:
 
 
 def overview(backend: LocalBackend, scope: str, max_lessons: int) -> dict[str, Any]:
-    queries = Queries(backend.store)
+    queries = Queries(backend.store, review=backend.settings.review)
     totals = queries.totals(scope)
     return latest(backend, scope) | {
         "totals": totals,

@@ -8,7 +8,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from lessonbook.report.plain import escape_controls, one_line
-from lessonbook.text.plurals import counted
+from lessonbook.text.figures import duration, percent
+from lessonbook.text.plurals import counted, dollars
 
 STYLE = Markup(files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
 
@@ -30,7 +31,9 @@ def environment(*packages: str) -> Environment:
         "one_line": one_line,
         "pretty": _pretty,
         "number": "{:,.0f}".format,
-        "percent": _percent,
+        "percent": percent,
+        "duration": duration,
+        "dollars": dollars,
         "points": lambda share: f"{share * 100:+z.1f}".replace("-", "−"),
         "time": "{:%Y-%m-%d %H:%M} UTC".format,
     }
@@ -40,11 +43,6 @@ def environment(*packages: str) -> Environment:
 def _visible(value: object) -> object:
     """Escapes control characters, which could hide words from a reviewer or reorder them."""
     return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _percent(share: float) -> str:
-    """Formats a share, and never rounds it to 0% or 100%."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def _pretty(value: object) -> str:

@@ -34,7 +34,7 @@ class PageContext:
         self.scope: str = request.state.scope
         self.book: Lessonbook = request.app.state.book
         self.backend: LocalBackend = request.app.state.backend
-        self.queries = Queries(self.backend.store)
+        self.queries = Queries(self.backend.store, review=self.backend.settings.review)
         self.number = page
         self.offset = (page - 1) * PAGE_SIZE
         self.limit = PAGE_SIZE + 1  # The extra row shows whether there is a next page, without counting.
