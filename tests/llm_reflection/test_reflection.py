@@ -338,8 +338,14 @@ def test_pydantic_ais_test_model_teaches_nothing_and_breaks_nothing(location):
         assert book.lessons() == []
 
 
-def test_a_hundred_failed_airline_runs_are_read_in_a_small_context(book, llm, data):
-    book.import_logs(data / "runs" / "tau-airline.json.gz")
-    assert book.reflect().metadata["llm"]["coverage"] >= 100 / 116
-    assert sum(len(shown(request)) for request in asked(llm)) >= 100
-    assert all(count_tokens(r.text) + r.max_tokens <= 8000 for r in llm.requests)
+@pytest.mark.parametrize("context", [4000, 8000])
+def test_every_prompt_about_long_airline_runs_fits_a_small_context(open_book, llm, script, data, context):
+    script.lessons = {"cancel_reservation": "Look the booking up before cancel_reservation.", "send_certificate": CHECK}
+    script.checks = lambda _: {
+        "checks": [{"lesson": 1, "tools": ["cancel_reservation"], "check": "true", "rule": "", "wording": ""}]
+    }
+    with open_book(llm_context=context) as book:
+        book.import_logs(data / "runs" / "tau2-airline" / "azure.json.gz")
+        assert book.reflect().metadata["llm"]["coverage"] == 1
+    assert any("A passing run that it flags" in request.text for request in llm.requests)
+    assert all(count_tokens(r.text) + r.max_tokens <= context for r in llm.requests)

@@ -3,10 +3,11 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from lessonbook.errors import ModelError
 from lessonbook.text.words import count_tokens
@@ -90,6 +91,18 @@ class Usage:
 def at_most(*, characters: int | None = None, items: int | None = None) -> Any:
     """Put a length limit in a field's JSON schema, to keep small models brief. Validation does not enforce it."""
     return Field(json_schema_extra={"maxLength": characters} if characters else {"maxItems": items})
+
+
+def with_items[Output: BaseModel](output_type: type[Output], items: int) -> type[Output]:
+    """Limit the type's one list to so many items. A small model goes on adding items for as long as it may."""
+    limited: type[Output] = _with_items(output_type, items)
+    return limited
+
+
+@cache
+def _with_items(output_type: type[BaseModel], items: int) -> Any:
+    fields: Any = {name: (one.annotation, at_most(items=items)) for name, one in output_type.model_fields.items()}
+    return create_model(output_type.__name__, __base__=output_type, **fields)
 
 
 def has_thinking(reply: str) -> bool:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from lessonbook.checks import PlannedCall, compile_check, replay
 from lessonbook.checks.expression import MAX_ADDITIONS, MAX_CHARS, MAX_LOOPS
-from lessonbook.llm import Question, at_most
+from lessonbook.llm import Question, at_most, with_items
 from lessonbook.records import LearningPoint, Step
 from lessonbook.reflection.llm.budget import Budget
 from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS
@@ -64,7 +64,7 @@ class Proposal(BaseModel):
 
 
 class Proposals(BaseModel):
-    checks: list[Proposal] = at_most(items=MAX_LESSONS)
+    checks: list[Proposal]
 
 
 @dataclass
@@ -90,7 +90,8 @@ class CheckWriting:
         sections.append(_tools_section([*cited, *sample], min(budget.prompt // 5, 5000)))
         share = min((budget.prompt - count_tokens("\n\n".join(sections))) // len(tasks) - 30, 6000)
         sections += [f"# Lesson {number}\n{_lesson_section(task, share)}" for number, task in enumerate(tasks, 1)]
-        self.question = Question(INSTRUCTIONS, "\n\n".join(filter(None, sections)), Proposals, budget.reply)
+        shape = with_items(Proposals, len(tasks))
+        self.question = Question(INSTRUCTIONS, "\n\n".join(filter(None, sections)), shape, budget.reply)
 
     def proposals(self, answer: Proposals) -> Iterator[tuple[CheckTask, Proposal]]:
         for number, proposal in {proposal.lesson: proposal for proposal in answer.checks}.items():

@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, create_model
 
+from lessonbook.lessons.borrowing import borrowed_words
 from lessonbook.lessons.curator import support_confidence
 from lessonbook.llm import Question, at_most
 from lessonbook.privacy import Provenance
+from lessonbook.privacy.tokens import masked
 from lessonbook.records import MIN_GROUPS, Experience, LearningPoint
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.budget import Budget
@@ -172,8 +174,8 @@ class Diagnosis:
             if not (cause or lesson) or grounding.copies(f"{cause} {lesson}", [INSTRUCTIONS]):
                 drop("A finding", "it says nothing of its own")
                 continue
-            text, fix = map(provenance.without_doubts, (cause or lesson, "" if fix == lesson else fix))
             support, problem = self._support(claim, lessons)
+            text, fix = (self._public(one, support, provenance) for one in (cause or lesson, fix * (fix != lesson)))
             if problem:
                 drop(f'{"Some of the evidence for" if support else "The finding"} "{text}"', problem)
             if not support:
@@ -190,6 +192,11 @@ class Diagnosis:
     def _tidy(self, text: str, limit: int) -> str:
         tidied = grounding.tidy(text, limit, self.question.prompt)
         return grounding.without_labels(tidied, self._shown, (shown for _, shown in self.texts))
+
+    def _public(self, prose: str, support: list[StoredRun], provenance: Provenance) -> str:
+        cited, shown = ([stored.run for stored in runs] for runs in (support or self.runs, self.runs))
+        borrowed = borrowed_words(provenance, prose, cited, shown)
+        return masked(prose, lambda token: token.text not in borrowed)
 
     def _heading(self, run: Experience) -> str:
         heading = "hit the error" if self._error else "failed" if run.success is False else "got feedback"

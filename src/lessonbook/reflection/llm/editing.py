@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from lessonbook.lessons.borrowing import Samples
 from lessonbook.lessons.curator import MAX_CITED_RUNS, Curator
-from lessonbook.llm import Question, at_most
+from lessonbook.llm import Question, at_most, with_items
 from lessonbook.recall.duplicates import parse
 from lessonbook.recall.retriever import Retriever
 from lessonbook.records import LIVE, MIN_GROUPS, LearningPoint
@@ -45,7 +45,7 @@ class Edit(BaseModel):
 
 
 class Edits(BaseModel):
-    edits: list[Edit] = at_most(items=MAX_PAIRS)
+    edits: list[Edit]
 
 
 Pair = tuple[LearningPoint, LearningPoint]
@@ -61,7 +61,9 @@ def question(pairs: Sequence[Pair]) -> Question[Edits]:
         return prompt_line(point.lesson, 520) + (f" (for: {prompt_line(point.context, 100)})" if point.context else "")
 
     sections = [f"# Pair {number}\nnew: {show(new)}\nold: {show(old)}" for number, (new, old) in enumerate(pairs, 1)]
-    return Question(INSTRUCTIONS, "\n\n".join(sections), Edits, reply_tokens=100 + 90 * len(pairs))
+    return Question(
+        INSTRUCTIONS, "\n\n".join(sections), with_items(Edits, len(pairs)), reply_tokens=100 + 90 * len(pairs)
+    )
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pydantic import BaseModel
 
-from lessonbook.llm import Question, at_most
+from lessonbook.llm import Question, at_most, with_items
 from lessonbook.records import LearningPoint, digest
 from lessonbook.reflection.llm.budget import Budget
 from lessonbook.reflection.llm.diagnosis import MAX_QUOTE_CHARS, MAX_RUN_TOKENS, Drop
@@ -30,7 +30,7 @@ class Breach(BaseModel):
 
 
 class Breaches(BaseModel):
-    breaches: list[Breach] = at_most(items=20)
+    breaches: list[Breach]
 
 
 class Pooling:
@@ -48,7 +48,8 @@ class Pooling:
         self._shown = {f"R{number}": (s, condense(s.run, share)) for number, s in enumerate(self.runs, 1)}
         for label, (stored, transcript) in self._shown.items():
             sections.append(f"# {label}{caveat(stored.run, runs[0].run)}\n{transcript.text}")
-        self.question = Question(INSTRUCTIONS, "\n\n".join(filter(None, sections)), Breaches, budget.reply)
+        shape = with_items(Breaches, len(self.runs) * min(len(points), 2))
+        self.question = Question(INSTRUCTIONS, "\n\n".join(filter(None, sections)), shape, budget.reply)
 
     def support(
         self, answer: Breaches, lessons: Collection[str], drop: Drop

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from lessonbook.lessons.scrubbing import SAMPLED_RUNS
-from lessonbook.llm import Question, at_most
+from lessonbook.llm import Question, at_most, with_items
 from lessonbook.records import LearningPoint
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.budget import Budget
@@ -46,7 +46,7 @@ class Opinion(BaseModel):
 
 
 class Opinions(BaseModel):
-    opinions: list[Opinion] = at_most(items=MAX_LESSONS)
+    opinions: list[Opinion]
 
 
 def is_contrast(point: LearningPoint) -> bool:
@@ -88,7 +88,7 @@ def _question(points: Sequence[LearningPoint], run: StoredRun, budget: Budget) -
         check = f"\nIt warns of a call when: {prompt_line(point.check, 400)}" * bool(point.check)
         sections.append(f"# Lesson {number}{kind}\n{prompt_line(point.lesson, 600)}{check}\n{point.backtest or ''}")
     sections.append(language(point.lesson for point in points))
-    return Question(INSTRUCTIONS, "\n\n".join(filter(None, sections)), Opinions, budget.reply)
+    return Question(INSTRUCTIONS, "\n\n".join(filter(None, sections)), with_items(Opinions, len(points)), budget.reply)
 
 
 def _apply(editor: Editor, calls: ModelCalls, point: LearningPoint, opinion: Opinion, *, is_private: bool) -> None:
