@@ -81,6 +81,7 @@ parts = Table(
     run_key(),
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("key", Text, nullable=False),  # Tells a part that is sent twice.
+    Column("timestamp", Double),
     Column("instructions", Text, nullable=False),  # A digest of the latest ones, which are stored only if they change.
     Column("body", LargeBinary, nullable=False),
     Index("parts_by_key", "seq", "key", unique=True),
