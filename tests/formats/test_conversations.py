@@ -227,3 +227,10 @@ def test_traces_that_the_book_has_as_runs_of_their_own_are_not_added_again(book,
     result = book.import_logs(file)
     assert (result.imported, result.updated, len(result.skipped)) == (0, 0, stored < 4)
     assert [run.task for run in book.experiences() if not run.user_messages[1:]] in (SAID[:stored], SAID[:stored][::-1])
+
+
+@pytest.mark.parametrize("write", LOGS[1:])
+def test_a_missing_request_repeats_no_call(read, write):
+    lines = list(write(turns_of("a"), "a", False))
+    del lines[4]
+    assert list(map(story, read(lines).runs)) == [whole(turns_of("a"))]

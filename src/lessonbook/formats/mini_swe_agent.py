@@ -29,7 +29,7 @@ _STOCK_TEMPLATES = (
 def is_trajectory(record: RawRecord, messages: list[Any]) -> bool:
     if str(record.raw.get("trajectory_format")).startswith("mini-swe-agent"):
         return True
-    texts = (text_of(message.get("content")) for message in messages[2:12] if _role(message) == "user")
+    texts = (text_of(message.get("content")) for message in messages[2:12] if dig(message, "role") == "user")
     return any(map(_OBSERVATION.match, texts))
 
 

@@ -127,12 +127,14 @@ class Collector:
         return reasons
 
     def _add_part(self, conn: sa.Connection, scope: str, trace: str, part: LoggedPart) -> None:
-        opening = _opening(part, part.before)
-        kept = self._spans.parts_with(conn, scope, opening, _MAX_CANDIDATES) if opening else []
-        candidates = [LoggedPart.model_validate_json(one.body) for one in kept[: 1 if part.conversation else None]]
-        if (at := best_match(part, candidates)) is not None:
-            self._continue(conn, scope, kept[at], candidates[at], trace, part)
-            return
+        kept: list[KeptPart] = []
+        openings = [_opening(part, mark) for mark in part.before] or [_opening(part, None)]
+        for opening in filter(None, openings):
+            kept = self._spans.parts_with(conn, scope, opening, 1 if part.conversation else _MAX_CANDIDATES)
+            candidates = [LoggedPart.model_validate_json(one.body) for one in kept]
+            if (at := best_match(part, candidates)) is not None:
+                self._continue(conn, scope, kept[at], candidates[at], trace, part)
+                return
         stored = self._store.runs.find(scope, part.conversation) if part.conversation and not kept else None
         if stored and part.can_join(stored.run):
             is_kept = bool(self._spans.parts_of(conn, stored.seq))

@@ -6,6 +6,8 @@ from datetime import timedelta
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from lessonbook.formats.core.steps import with_only_steps
 from lessonbook.growth import RunOutline
 from lessonbook.records import Experience, Record, Step, joined
@@ -38,7 +40,7 @@ class LoggedPart(Record):
         has_history: Whether the run itself may begin with earlier turns.
         is_total: Whether its tokens and cost then include those of the earlier turns.
         is_whole: Whether it looks like a complete run. It then keeps its id, and joins only a history that it shares.
-        before: The mark of the history that it began with.
+        before: The mark of the history that it began with. In the middle of a turn, also the mark before that.
         after: The mark of the history that it left.
     """
 
@@ -49,7 +51,7 @@ class LoggedPart(Record):
     has_history: bool = False
     is_total: bool = False
     is_whole: bool = False
-    before: Mark | None = None
+    before: list[Mark] = Field(default_factory=list)
     after: Mark | None = None
 
     def can_join(self, earlier: Experience) -> bool:
@@ -100,12 +102,13 @@ class Conversations:
             yield from self._close(key)
 
     def _continued(self, part: LoggedPart) -> object:
-        candidates = self._by_mark.get(part.before.words, []) if part.before else []
-        keys = [key for key in reversed(candidates) if key in self._open]
-        if (at := best_match(part, [self._open[key][-1] for key in keys])) is None:
-            return None
-        candidates.remove(keys[at])
-        return keys[at]
+        for mark in part.before:
+            candidates = self._by_mark.get(mark.words, [])
+            keys = [key for key in reversed(candidates) if key in self._open]
+            if (at := best_match(part, [self._open[key][-1] for key in keys])) is not None:
+                candidates.remove(keys[at])
+                return keys[at]
+        return None
 
     def _close(self, key: object) -> Iterator[Experience]:
         parts = self._open.pop(key)
@@ -125,7 +128,7 @@ def best_match(part: LoggedPart, candidates: Sequence[LoggedPart]) -> int | None
     fitting = {at: one.after for at, one in enumerate(candidates) if part.can_join(one.run)}
     if len(set(fitting.values())) == 1:
         return min(fitting)
-    return next((at for at, mark in fitting.items() if mark == part.before), None)
+    return next((at for at, mark in fitting.items() if mark in part.before), None)
 
 
 def in_order(parts: Sequence[LoggedPart]) -> list[LoggedPart]:

@@ -109,7 +109,9 @@ class Conversation:
         if not isinstance(message, dict):
             raise LogError(f"a message is {as_text(message)[:40]!r}; expected an object with a role")
         role = dialects.ROLES.get(str(message.get("role"))) or role_of(message := unwrapped(message))
-        if role is None and dialects.is_model_message(message):
+        if len(message) == 2 and role and role != "tool" and type(text := message.get("content")) is str:
+            self.say(role, text)  # Most messages are just words.
+        elif role is None and dialects.is_model_message(message):
             for part in dialects.model_turn(message):
                 self.add(part)
         elif role is None:

@@ -81,9 +81,12 @@ class Timeline:
     def called(self) -> set[str]:
         return {event["tool"] for _, event in self._events if "tool" in event}
 
-    def marks(self) -> tuple[Mark | None, Mark | None]:
-        """Those of the history that the trace began with, and of the one that it left."""
-        return _mark(self._first), _mark(self._last)
+    def marks(self) -> tuple[list[Mark], Mark | None]:
+        """Those of the history that the trace began with, and of the one that it left. See `LoggedPart`."""
+        first = _up_to_reply(self._first)
+        # The request before may be missing, and then the turn's calls would count again in a run of their own.
+        earlier = _up_to_reply(first[: _start_of_last_reply(first)]) if (self.repeated or 0) > 1 else []
+        return list(filter(None, map(_mark, (first, earlier)))), _mark(_up_to_reply(self._last))
 
     def task(self) -> str | None:
         """The first prompt, or the question itself where that prompt is a template around it."""
@@ -171,10 +174,17 @@ def _called_name(name: str, called: dict[str, Any]) -> str:
     return last if not called.get(name) and called.get(last) else name
 
 
+def _up_to_reply(messages: list[Any]) -> list[Any]:
+    return messages[: next((at for at in range(len(messages), 0, -1) if is_reply(messages[at - 1])), 0)]
+
+
+def _start_of_last_reply(messages: list[Any]) -> int:
+    """A reply may take several items."""
+    return next((at for at in range(len(messages), 0, -1) if not is_reply(messages[at - 1])), 0)
+
+
 def _mark(messages: list[Any]) -> Mark | None:
-    """Marks the messages up to the model's last reply."""
-    end = next((at for at in range(len(messages), 0, -1) if is_reply(messages[at - 1])), 0)
-    history = Conversation(messages[:end])
+    history = Conversation(messages)
     if not history.answered:
         return None
     asked = [turn for turn in history.turns if turn["role"] == "user"]

@@ -147,7 +147,7 @@ class Traces:
                 self._unread[next(iter(files))].note_name(name)
         details |= {name: value for name, value in scored.items() if value is not None}
         has_id = any(span.conversation for span in top.below())
-        before, after = (None, None) if has_id else timeline.marks()
+        before, after = ([], None) if has_id else timeline.marks()
         return LoggedPart(
             run=conversation.run(**known, **details),
             follows=timeline.follows or not conversation.task,
