@@ -1,11 +1,13 @@
 import gzip
 import json
 import re
+from itertools import pairwise
 
 import pytest
 
 from benchmarks.import_counts import counted, published
 from lessonbook.text.signatures import REPLY
+from tests.formats import test_conversations as chats
 
 # Each file's calls and errors, as patterns that count them in its raw text without any of our readers.
 USE, FLAG = r'"type": ?"tool_use"', r'"is_error": ?true'
@@ -80,3 +82,19 @@ def test_a_sample_gives_the_calls_and_errors_that_it_holds(data, read, name):
     steps = read(file).steps
     found = [len(steps), sum(error is not None for *_, error in steps)]
     assert found == [len(re.findall(pattern, text)) for pattern in PATTERNS[name]]
+
+
+def test_real_chats_that_are_cut_into_traces_come_back_whole_without_any_id(data, read):
+    conversations = []
+    for run in json.loads(gzip.decompress((data / "runs" / "tau-airline.json.gz").read_bytes()))[::5]:
+        end = max(at for at, message in enumerate(run["traj"]) if message["role"] == "assistant")
+        starts = [at for at, message in enumerate(run["traj"][:end]) if message["role"] == "user"]
+        conversations.append([run["traj"][start:stop] for start, stop in pairwise([*starts, end + 1])])
+    lines = [
+        line
+        for at, turns in enumerate(conversations, 1)
+        for line in chats.trace_for_each_turn(turns, f"{at:03}", False)
+    ]
+    assert sorted(str(chats.story(run)) for run in read(lines).runs) == sorted(
+        str(chats.whole(turns)) for turns in conversations
+    )

@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -112,8 +112,8 @@ class SpanStore:
             conn.execute(spans.delete().where(~_IS_PART, sa.tuple_(spans.c.scope, spans.c.trace).in_(idle)))
 
 
-def _kept(conn: sa.Connection, query: sa.Select[Any]) -> list[KeptPart]:
-    return [KeptPart(trace, seq, zlib.decompress(body)) for trace, seq, body in conn.execute(query)]
+def _kept(conn: sa.Connection, query: sa.Executable) -> list[KeptPart]:
+    return [KeptPart(row.trace, row.seq, zlib.decompress(row.body)) for row in conn.execute(query)]
 
 
 def _idle_for(seconds: float, *, converted: bool) -> sa.ColumnElement[bool]:
