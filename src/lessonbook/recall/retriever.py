@@ -122,8 +122,13 @@ class Retriever:
         found = (self._store.lessons.find(scope, candidates[position].id) for position in best(scores, n).tolist())
         return [other for other in found if other]
 
-    def similarities(self, queries: list[str], candidates: list[str]) -> Scores:
-        """A row for each query and a column for each candidate, from 0 (unrelated) to 1 (the same)."""
+    def similarities(
+        self, queries: list[str], candidates: list[str], cache: dict[str, Vectors] | None = None
+    ) -> Scores:
+        """A row for each query and a column for each candidate, from 0 (unrelated) to 1 (the same).
+
+        Calls that share a `cache` embed each text once.
+        """
         scores = np.zeros((len(queries), len(candidates)), np.float32)
         if not scores.size:
             return scores
@@ -134,9 +139,12 @@ class Retriever:
             products, size = words.products(bag(start_and_end(text, GIST_LENGTH)))
             scores[row] = products / (size or 1)
         gists = [gist(text) for text in (*queries, *candidates)]
-        positions = {text: position for position, text in enumerate(dict.fromkeys(gists))}
-        if (vectors := self._embed(list(positions), wait=True)) is not None:
-            left, right = np.split(vectors[[positions[text] for text in gists]], [len(queries)])
+        known = {} if cache is None else cache
+        missing = [text for text in dict.fromkeys(gists) if text not in known]
+        if missing and (vectors := self._embed(missing, wait=True)) is not None:
+            known.update(zip(missing, vectors, strict=True))
+        if all(text in known for text in gists):
+            left, right = np.split(np.array([known[text] for text in gists]), [len(queries)])
             both = MEANING_SHARE * (left @ right.T) + (1 - MEANING_SHARE) * scores
             scores = np.where(np.outer(left.any(axis=1), right.any(axis=1)), both, scores)
         return scores.clip(0, 1)
