@@ -331,7 +331,7 @@ class Lessonbook:
             limit: The maximum number to return.
             offset: The number to skip.
             failed: Whether to list only failed runs.
-            search: A run's id, or text to find in the first 200 characters of its task.
+            search: The start of a run's id, or words that its task, turns, errors and notes have all of.
         """
         page = MethodArguments(limit=limit, offset=offset, search=search)
         return self._flushed_backend().runs(

@@ -9,6 +9,7 @@ from lessonbook.store.parts import PartStore
 from lessonbook.store.reflections import ReflectionStore
 from lessonbook.store.runs import RunStore, SerializedRun, StoredRun
 from lessonbook.store.scopes import ScopeStore
+from lessonbook.store.search import RunSearch
 from lessonbook.store.vectors import VectorStore
 
 __all__ = ["SerializedRun", "Store", "StoredRun"]
@@ -28,7 +29,12 @@ class Store(Database):
         self.parts = PartStore(self)
         self.conversations = ConversationStore(self)
         self.runs = RunStore(self, self.scopes, self.parts, self.conversations)
+        self.search = RunSearch(self, self.runs)
         self.digests = DigestStore(self)
         self.lessons = LessonStore(self, self.scopes)
         self.vectors = VectorStore(self)
         self.reflections = ReflectionStore(self)
+
+    def scrub(self) -> None:
+        self.search.scrub()
+        super().scrub()

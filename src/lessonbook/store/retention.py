@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lessonbook.store.database import Database
-from lessonbook.store.schema import backlog_entries, bodies, parts, runs
+from lessonbook.store.schema import backlog_entries, bodies, parts, run_words, runs
 
 _PAGE_SIZE = 5000
 
@@ -35,6 +35,6 @@ def untrimmed_runs(database: Database, scope: str) -> Iterator[RunSize]:
 
 
 def drop_bodies(conn: sa.Connection, numbers: Sequence[int]) -> None:
-    for table in (bodies, parts, backlog_entries):
+    for table in (bodies, parts, run_words, backlog_entries):
         conn.execute(table.delete().where(table.c.seq.in_(numbers)))
     conn.execute(runs.update().where(runs.c.seq.in_(numbers)).values(task="", feedback=None))

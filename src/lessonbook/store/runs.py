@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import batched
 from typing import Any, NamedTuple
 
 import orjson
@@ -30,6 +31,7 @@ _FINGERPRINTS = per_run(sa.select(runs.c.id, runs.c.seq, runs.c.fingerprint).whe
 _BY_ID = _WITH_BODY.where(_IN_SCOPE, runs.c.id == sa.bindparam("id"))
 _BY_NUMBER = _WITH_BODY.where(runs.c.scope.concat("") == sa.bindparam("scope")).order_by(runs.c.seq)
 """Given the bare column, SQLite would walk the index of the whole scope rather than use the run's number."""
+_SUMMARIES = sa.select(*(runs.c[name] for name in RunSummary.model_fields))
 _NUMBERS = sa.select(runs.c.seq)
 _FEEDBACK = sa.select(runs.c.feedback).where(runs.c.seq == sa.bindparam("number"))
 _REVISED = (
@@ -206,18 +208,24 @@ class RunStore:
         numbers = [seq for seq, feedback in revised if orjson.loads(feedback).keys() & {"notes", _NOTED}]
         return list(self.numbered(scope, numbers[-5 * PAGE_SIZE :]))[::-1]
 
-    def summaries(
-        self, scope: str, *, limit: int, offset: int = 0, failed: bool = False, search: str = ""
-    ) -> list[RunSummary]:
-        query = sa.select(*(runs.c[name] for name in RunSummary.model_fields)).where(runs.c.scope == scope)
-        query = query.where(sa.exists().where(bodies.c.seq == runs.c.seq))
-        if failed:
-            query = query.where(runs.c.success.is_(False))
-        if search:
-            query = query.where(runs.c.task.icontains(search, autoescape=True) | (runs.c.id == search))
+    def has_changed_since(self, scope: str, change: int) -> bool:
+        query = sa.select(runs.c.seq).join_from(runs, bodies).where(runs.c.scope == scope, runs.c.change > change)
+        return bool(self._rows(query.order_by(runs.c.change).limit(1)))
+
+    def summaries(self, scope: str, *, limit: int, offset: int = 0, failed: bool = False) -> list[RunSummary]:
+        return self._summaries(_listed_runs(scope, failed).limit(limit).offset(offset))
+
+    def summaries_of(self, numbers: Collection[int]) -> list[RunSummary]:
+        pages = batched(sorted(numbers, reverse=True), PAGE_SIZE, strict=False)
+        return [one for page in pages for one in self._summaries(_SUMMARIES.where(runs.c.seq.in_(page)))]
+
+    def count(self, scope: str, *, failed: bool) -> int:
+        count: int = self._rows(_listed_runs(scope, failed).with_only_columns(sa.func.count(runs.c.seq)))[0][0]
+        return count
+
+    def _summaries(self, query: Query) -> list[RunSummary]:
         with self._db.read() as conn:
-            rows = conn.execute(query.order_by(runs.c.seq.desc()).limit(limit).offset(offset)).mappings().all()
-        return [RunSummary(**row) for row in rows]
+            return [RunSummary(**row) for row in conn.execute(query.order_by(runs.c.seq.desc())).mappings().all()]
 
     def _feedback(self, seq: int) -> dict[str, Any]:
         feedback: dict[str, Any] = orjson.loads(self._db.value(_FEEDBACK, number=seq) or b"{}")
@@ -237,6 +245,11 @@ class RunStore:
     def _rows(self, query: Query) -> Sequence[Row]:
         with self._db.read() as conn:
             return conn.execute(query).all()
+
+
+def _listed_runs(scope: str, failed: bool) -> Query:
+    query = _SUMMARIES.where(runs.c.scope == scope, sa.exists().where(bodies.c.seq == runs.c.seq))
+    return query.where(runs.c.success.is_(False)) if failed else query
 
 
 def _to_stored_run(row: Row, later: Sequence[tuple[Experience, int]]) -> StoredRun:

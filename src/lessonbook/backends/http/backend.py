@@ -154,6 +154,7 @@ class HttpBackend:
     step_count = _route("GET", "run/step-count", LocalBackend.step_count)
     exposures = _route("GET", "run/exposures", LocalBackend.exposures)
     runs = _route("GET", "runs", LocalBackend.runs)
+    count_runs = _route("GET", "runs/count", LocalBackend.count_runs)
     scopes = _route("GET", "scopes", LocalBackend.scopes)
     forget = _route("POST", "forget", LocalBackend.forget)
     forget_user = _route("POST", "forget/user", LocalBackend.forget_user)

@@ -144,7 +144,16 @@ class LocalBackend:
         return self.trials.exposures(scope, self.store.runs.get(scope, id).seq)
 
     def runs(self, scope: str, limit: int, offset: int, failed: bool, search: str) -> list[RunSummary]:
-        return self.store.runs.summaries(scope, limit=limit, offset=offset, failed=failed, search=search)
+        if not search.strip():
+            return self.store.runs.summaries(scope, limit=limit, offset=offset, failed=failed)
+        return self.store.runs.summaries_of(
+            self.store.search.find(scope, search, failed=failed, limit=limit, offset=offset)[0]
+        )
+
+    def count_runs(self, scope: str, failed: bool, search: str) -> int:
+        if not search.strip():
+            return self.store.runs.count(scope, failed=failed)
+        return self.store.search.find(scope, search, failed=failed, limit=0, offset=0)[1]
 
     def scopes(self) -> list[str]:
         return self.store.scopes.names()

@@ -58,6 +58,12 @@ def list_runs(
     return backend.runs(scope, limit, offset, failed, search)
 
 
+@router.get("/runs/count")
+def count_runs(backend: Local, _: Admin, scope: Scope, failed: bool = False, search: str = "") -> int:
+    """Returns how many runs the list has in all."""
+    return backend.count_runs(scope, failed, search)
+
+
 @router.get("/run")
 def get_run(id: str, backend: Local, _: Admin, scope: Scope) -> Experience:
     return backend.experience(scope, id)
