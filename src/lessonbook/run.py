@@ -32,6 +32,7 @@ from lessonbook.records import (
     now,
     trial_unit,
 )
+from lessonbook.text.asked_secrets import asks_for_secret, without_secret
 from lessonbook.text.signatures import error_of
 from lessonbook.threads import shielded
 from lessonbook.unmade_calls import without_unmade_calls
@@ -194,7 +195,7 @@ class Run:
         """
         try:
             briefing = self._briefing or self.briefing
-            return briefing.warning(tool, arguments, self._firing) if briefing.checks_for(tool) else ""
+            return briefing.warning(tool, arguments, self.firing) if briefing.checks_for(tool) else ""
         except Exception as error:  # noqa: BLE001 - the agent must go on.
             self.recorder.backend.faults.note("check a call", error)
             return ""
@@ -263,6 +264,7 @@ class Run:
         """
         with self._lock, self.guard("record a run"):
             if self.experience is None:
+                self.part = self.part and self.part.model_copy(update={"success": self._final_fields.get("success")})
                 self.experience = without_unmade_calls(self._as_experience(error))
                 # Storing the opening has stored the task.
                 self._store(self.experience.model_copy(update={"input": None} if self._is_opening_stored else {}))
@@ -327,7 +329,8 @@ class Run:
         )
 
     def _given_fields(self) -> dict[str, Any]:
-        given = {"input": snapshot(self.task), "context": _as_mapping(snapshot(self.context))}
+        task = without_secret(self.task) if self._state and self._state.asks_secret else self.task
+        given = {"input": snapshot(task), "context": _as_mapping(snapshot(self.context))}
         return given | {"group": self.group, "user": self.user, "origin": self._origin}
 
     def _store(self, run: Experience) -> None:
@@ -338,7 +341,12 @@ class Run:
             waiting = list(zip(reversed(part.waiting), reversed(run.steps), strict=False))[::-1]
             additions = list(briefing.additions.by_place.values())
             state = ConversationState(
-                id=self.id, additions=additions, is_stored=True, waiting=waiting, paused=part.paused
+                id=self.id,
+                additions=additions,
+                is_stored=True,
+                waiting=waiting,
+                paused=part.paused,
+                asks_secret=asks_for_secret(run, otherwise=bool(self._state and self._state.asks_secret)),
             )
             self.recorder.conversations.remember(self.scope, state, part.marks, is_queued=not is_stored)
 
@@ -356,13 +364,18 @@ class Run:
         briefing = Briefing(
             backend, Audience(self.scope, unit, self.tools, self.context), additions, self._fixed_lessons
         )
-        if self.task is not None or not (self._state and self._state.is_stored):
+        if self.task is not None or not self.has_stored_turns:
             with self.guard("recall lessons"):
                 briefing.hear(self.task)
         self._briefing, self._start_counter = briefing, time.perf_counter()
         return briefing
 
-    def _firing(self, tool: str, arguments: Any, checks: dict[str, str]) -> list[str]:
+    @property
+    def has_stored_turns(self) -> bool:
+        return bool(self._state and self._state.is_stored)
+
+    def firing(self, tool: str, arguments: Any, checks: dict[str, str]) -> list[str]:
+        """Returns the keys of the checks that are true of a call, given all that the run has recorded."""
         given = [self.task, self.instructions, self.context]
         if given != self._given:
             self._given, self._plain_given = given, list(map(snapshot, given))

@@ -183,7 +183,10 @@ def spoken(history):
     ids=["without calls", "the last exchange", "without retrieved text"],
 )
 def test_a_history_that_the_caller_rewrites_stays_one_run_with_its_lesson(rig_of, rewrite, book, model):
-    model.script, history = support, []
+    model.script = lambda request: (
+        "I have looked that up for you, and this is it." if len(request.turns) < 3 else support(request)
+    )
+    history = []
     book.add_lesson(LESSON)
     for message in CHAT:
         history = rig_of("chat:sync").ask(f"{message} (retrieved)", rewrite(history))

@@ -1,13 +1,14 @@
 """A conversation is one run that grows."""
 
 import threading
+from datetime import timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lessonbook import LearningPoint, Lessonbook, Step, StoreError, UsageError
-from lessonbook.records import Experience, Part
+from lessonbook.records import Experience, Part, now
 from lessonbook.text.signatures import failure_key
 
 CHAT = ["Hi!", "I want to cancel the hose in my order", "Yes please", "Thanks, bye"]
@@ -176,3 +177,35 @@ def test_any_parts_give_each_step_once_however_often_they_are_sent(parts):
             done += finished
         assert book.experience("c").steps == done + waiting
         assert book.runs()[0].steps == len(done + waiting)
+
+
+@pytest.mark.parametrize("success", [True, False])
+def test_feedback_outlasts_a_crash_of_its_turn(book, success):
+    with pytest.raises(KeyError), book.run("Hi!", conversation="c"):
+        book.feedback("c", success=success)
+        raise KeyError(7)
+    turn(book, "Hello?")
+    assert book.experience("c").success is success
+
+
+def test_a_password_is_not_stored_when_its_turn_is_tried_again_or_waits_in_the_outbox(book, monkeypatch):
+    with book.run("Log me in", conversation="c") as run:
+        run.say("assistant", "What is your password?")
+    turn(book, "hunter2", None)
+    sent = []
+    monkeypatch.setattr(book.recorder, "store", lambda scope, run, *_: sent.append(run.input))
+    turn(book, "hunter2")
+    assert "hunter2" not in book.experience("c").model_dump_json() + sent[0]
+
+
+def test_anyone_who_took_a_turn_can_be_forgotten(book):
+    turn(book, "Hi!", user="first"), turn(book, "Me too", user="second")
+    assert (book.forget(user="second"), book.runs()) == (1, [])
+
+
+def test_trimming_goes_by_the_latest_turn(book):
+    book.recorder.store(
+        "default", Experience(id="c", timestamp=now() - timedelta(days=9)), [], 0, Part(conversation="c")
+    )
+    turn(book, "Still here")
+    assert book.trim(older_than=timedelta(days=1)) == 0

@@ -193,7 +193,7 @@ def _record_reply(tracker: RunTracker[Any], response: ModelResponse[Any]) -> Mod
             for call in invalid:
                 tracker.steps.note_result(call["id"], call["error"] or "The arguments are not valid JSON.", failed=True)
         if response.structured_response is not None:
-            tracker.steps.record.output = response.structured_response
+            tracker.steps.record.output, tracker.is_answered = response.structured_response, True
     return response
 
 

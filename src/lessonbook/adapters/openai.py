@@ -95,6 +95,9 @@ class Responses(JsonFormat):
         is_whole = event.get("type") in ("response.completed", "response.incomplete", "response.failed")
         if is_whole or (event.get("type") == "response.created" and event["response"].get("background")):
             reply |= event["response"]
+        elif event.get("type") == "response.output_text.delta":  # In case the caller stops reading.
+            reply["output"] = reply.get("output") or [{"role": "assistant", "content": ""}]
+            reply["output"][0]["content"] += event["delta"]
         return is_whole
 
 

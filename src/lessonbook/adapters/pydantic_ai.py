@@ -80,7 +80,8 @@ class Lessons(AbstractCapability[Any]):
             raise
         finally:
             del _trackers[key]
-        await shielded(tracker.end, None if isinstance(result.output, DeferredToolRequests) else result.output)
+        tracker.is_answered = not isinstance(result.output, DeferredToolRequests)
+        await shielded(tracker.end, result.output if tracker.is_answered else None)
         return result
 
     async def prepare_model_request(

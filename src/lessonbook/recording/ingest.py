@@ -9,12 +9,12 @@ from lessonbook.errors import NotFoundError
 from lessonbook.growth import RunOutline
 from lessonbook.recording.batches import import_in_batches
 from lessonbook.recording.serialize import serialize_run
-from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Part, Skipped, as_text, digest
+from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Part, Skipped, digest
 from lessonbook.store import SerializedRun, Store, StoredRun
-from lessonbook.store.conversations import name_mark
+from lessonbook.store.conversations import name_mark, user_mark
 from lessonbook.store.parts import without_waiting
 from lessonbook.store.runs import alias
-from lessonbook.text.asked_secrets import without_asked_secret
+from lessonbook.text.asked_secrets import without_secret
 from lessonbook.text.injection import strip_lessons
 from lessonbook.text.redaction import Redactor
 from lessonbook.trials import Scoring, Trials
@@ -58,7 +58,7 @@ class Ingester:
                 self._trials.record(conn, scope, seq, run, exposures, tokens)
                 self._scoring.revise(conn, scope, seq, serialized.run)
                 return
-            self._store.runs.rename_to_alias(conn, seq, id, fingerprint)
+            self._store.runs.rename_to_alias(conn, scope, seq, id, fingerprint)
         [seq] = self._store.runs.add(conn, scope, [serialized])
         self._trials.record(conn, scope, seq, serialized.run, exposures, tokens)
         self._scoring.add(conn, scope, [(seq, serialized.run)])
@@ -76,19 +76,24 @@ class Ingester:
         run, parts = serialized.run, self._store.parts
         if (head := parts.head(scope, run.id)) and parts.has(head, part.key):
             return
-        outcome = Outcome(id=run.id, success=None if run.error else run.success, score=run.score)
+        outcome = Outcome(id=run.id, success=part.success if run.error else run.success, score=run.score)
         clean: dict[str, object] = {"success": run.success if run.error else None, "score": None, "notes": []}
-        if head and isinstance(run.input, str):
-            clean["input"] = without_asked_secret(as_text(parts.latest(head).output), run.input)
+        if head and head.ending.asks_secret:
+            clean["input"] = without_secret(run.input)
         if any(getattr(run, name) != value for name, value in clean.items()):
             serialized = serialize_run(run.model_copy(update=clean), self._redactor)
         if head:
             seq, counted = head.seq, self._store.runs.append(conn, scope, head, serialized, part)
+            if run.user and head.user_key not in (None, digest(run.user)):
+                mark = user_mark(run.user)
+                self._store.conversations.mark(
+                    conn, scope, Part(conversation=run.id, key=digest(mark + run.id), marks=[mark])
+                )
         else:
             if trimmed := self._store.runs.fingerprints(scope, [run.id]).get(run.id):
-                self._store.runs.rename_to_alias(conn, trimmed[0], run.id, trimmed[1])
+                self._store.runs.rename_to_alias(conn, scope, trimmed[0], run.id, trimmed[1])
             [seq], counted = self._store.runs.add(conn, scope, [serialized]), serialized.run
-            parts.add_first(conn, seq, part, counted.instructions)
+            parts.add_first(conn, seq, part, counted)
         self._trials.extend(conn, scope, seq, without_waiting(counted, len(part.waiting)), exposures, tokens)
         if outcome.success is not None or outcome.score is not None:
             self.apply_outcome(scope, outcome)

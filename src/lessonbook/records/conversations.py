@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from lessonbook.records.base import Record, new_id
+from lessonbook.records.base import Record, as_text, new_id
 from lessonbook.records.lessons import LearningPoint
 from lessonbook.records.runs import Experience, Step, Turn
 from lessonbook.records.trials import Exposure
@@ -42,6 +42,7 @@ class ConversationState(Record):
         mark: The mark that it was found by, if any.
         waiting: The calls of the reply that it was found by, which still wait for their results, by call id.
         paused: The ids of that reply's calls that were put off, as for a person's approval.
+        asks_secret: Whether the agent's last words ask for a password.
     """
 
     id: str
@@ -50,6 +51,7 @@ class ConversationState(Record):
     mark: str | None = None
     waiting: list[tuple[str | None, Step]] = Field(default_factory=list)
     paused: list[str | None] = Field(default_factory=list)
+    asks_secret: bool = False
 
 
 class Part(Record):
@@ -61,6 +63,7 @@ class Part(Record):
         marks: Those of its last reply.
         waiting: The call ids of its last steps, which have no result yet. The next part has those steps again.
         paused: The ids of calls that were put off, and so are no steps of it.
+        success: The outcome that was reported, if the turn then ended in an error.
     """
 
     conversation: str
@@ -68,6 +71,7 @@ class Part(Record):
     marks: Marks = Field(default_factory=list)
     waiting: list[str | None] = Field(default_factory=list)
     paused: list[str | None] = Field(default_factory=list)
+    success: bool | None = None
 
 
 class PlannedCallInTurn(Record):
@@ -118,7 +122,7 @@ def joined(first: Experience, later: Sequence[tuple[Experience, int]]) -> Experi
 def _turns_between(earlier: Experience, part: Experience, after: int) -> list[Turn]:
     """The answer of one part, unless that has it as a turn already, and the message that began the next."""
     is_said = bool(earlier.turns) and earlier.turns[-1].role == "assistant"
-    answer = earlier.output if isinstance(earlier.output, str) and not is_said else ""
+    answer = "" if is_said else as_text(earlier.output)
     said = [Turn(role="assistant", text=answer, after=after)] if answer else []
     return [*said, Turn(role="user", text=part.task, after=after)] if part.task else said
 

@@ -12,6 +12,8 @@ from lessonbook.store.schema import additions, reply_marks, runs
 
 LOOSE = "~"
 """Begins a mark that unrelated replies may share. It counts only if just one reply with it waits to be continued."""
+ONCE = "!"
+"""Begins a mark that is used up once its reply has been continued."""
 
 _ADDITIONS = per_run(
     sa.select(additions.c.body)
@@ -33,6 +35,11 @@ _CONTINUE = per_run(
 def name_mark(name: str) -> str:
     """The mark of a reply that has an id: the provider's, or the caller's for its turn."""
     return digest(f"name {name}")
+
+
+def user_mark(user: str) -> str:
+    """Marks a conversation in which this person took a turn, although it began as another's."""
+    return digest(f"user {user}")
 
 
 def thread_id(run_id: str) -> str:
@@ -75,7 +82,7 @@ class ConversationStore:
         query, only = (_MARKED, {}) if conversation is None else (_MARKED_IN, {"conversation": conversation})
         for mark in marks:
             is_loose = mark.startswith(LOOSE) and conversation is None
-            for continued in (False,) if is_loose else (False, True):
+            for continued in (False,) if is_loose or mark.startswith(ONCE) else (False, True):
                 found = self._db.rows(query, scope=scope, mark=mark, continued=continued, **only)
                 if len(found) == 1 if is_loose else found:
                     return MarkedReply(found[0][0], found[0][1], mark, continued)
@@ -85,6 +92,17 @@ class ConversationStore:
         """Returns the conversation that has a turn or a reply with this id."""
         reply = self.find_reply(scope, [name_mark(name)], None)
         return reply.conversation if reply else None
+
+    def of_user(self, scope: str, user: str) -> dict[int, str]:
+        """Returns, by run number, the ids of the conversations that have this person's `user_mark`."""
+        marked = sa.select(reply_marks.c.conversation).filter_by(scope=scope, mark=user_mark(user))
+        with self._db.read() as conn:
+            rows = conn.execute(sa.select(runs.c.seq, runs.c.id).where(runs.c.scope == scope, runs.c.id.in_(marked)))
+            return {row.seq: row.id for row in rows}
+
+    def rename(self, conn: sa.Connection, scope: str, id: str, new_id: str) -> None:
+        for table in (additions, reply_marks):
+            conn.execute(table.update().filter_by(scope=scope, conversation=id).values(conversation=new_id))
 
     def note_continued(self, conn: sa.Connection, scope: str, reply: str) -> None:
         self._db.run(conn, _CONTINUE, {"of": scope, "key": reply, "continued": True})

@@ -1,7 +1,8 @@
 """The parts of conversations. Appending one reads and writes only that part and the one before it."""
 
+import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -10,9 +11,8 @@ import sqlalchemy as sa
 from lessonbook.records import Experience, Part, digest
 from lessonbook.store.database import Database, per_run
 from lessonbook.store.schema import bodies, parts, runs
+from lessonbook.text.asked_secrets import asks_for_secret
 
-_OPEN_CALLS = ("waiting", "paused")
-"""The fields of `Part` that are stored beside those of the run. Part 0 has only these: the rest is the run's body."""
 _HEAD = per_run(
     sa.select(
         *(runs.c[name] for name in ("seq", "parts", "task", "steps", "errors", "timestamp", "user_key")),
@@ -32,6 +32,14 @@ _BODY = per_run(sa.select(bodies.c.body).where(bodies.c.seq == sa.bindparam("seq
 _ADD = per_run(parts.insert())
 
 
+class Ending(NamedTuple):
+    """How a part left its conversation. It is stored beside the run's fields, which part 0 has in the run's body."""
+
+    waiting: Sequence[str | None] = ()
+    paused: Sequence[str | None] = ()
+    asks_secret: bool = False
+
+
 class Head(NamedTuple):
     """A stored run as it stands, with its latest part. A run that was stored whole has no `key`."""
 
@@ -46,10 +54,9 @@ class Head(NamedTuple):
     instructions: str | None
     body: bytes | None
 
-    def open_calls(self) -> tuple[list[str | None], list[str | None]]:
-        """The `waiting` and `paused` of the latest part."""
-        fields = orjson.loads(self.body or b"{}")
-        return fields.get("waiting", []), fields.get("paused", [])
+    @property
+    def ending(self) -> Ending:
+        return Ending(*orjson.loads(self.body)["ending"]) if self.body else Ending()
 
 
 class PartStore:
@@ -63,15 +70,20 @@ class PartStore:
     def has(self, head: Head, key: str) -> bool:
         return bool(self._db.rows(_WITH_KEY, seq=head.seq, key=key))
 
-    def add_first(self, conn: sa.Connection, seq: int, part: Part, instructions: str) -> None:
-        self._add(conn, seq, 0, part, digest(instructions), {})
+    def has_any(self, seq: int) -> bool:
+        return bool(self._db.rows(_FROM.limit(1), seq=seq, first=0))
 
-    def add_next(self, conn: sa.Connection, head: Head, part: Part, body: bytes) -> None:
-        fields = orjson.loads(body)
+    def add_first(self, conn: sa.Connection, seq: int, part: Part, run: Experience) -> None:
+        ending = Ending(part.waiting, part.paused, asks_for_secret(run, otherwise=False))
+        self._add(conn, seq, 0, part.key, digest(run.instructions), {"ending": tuple(ending)})
+
+    def add_next(self, conn: sa.Connection, head: Head, part: Part, run: Experience, body: bytes) -> None:
+        ending = Ending(part.waiting, part.paused, asks_for_secret(run, otherwise=head.ending.asks_secret))
+        fields = orjson.loads(body) | {"ending": tuple(ending)}
         instructions = digest(fields["instructions"]) if fields["instructions"] else head.instructions or ""
         if instructions == head.instructions:
             del fields["instructions"]
-        self._add(conn, head.seq, (head.parts or 0) + 1, part, instructions, fields)
+        self._add(conn, head.seq, (head.parts or 0) + 1, part.key, instructions, fields)
 
     def latest(self, head: Head) -> Experience:
         return _to_part(head.body)[0] if head.parts and head.body else self._first(head)
@@ -101,11 +113,10 @@ class PartStore:
         return Experience(**orjson.loads(self._db.value(_BODY, seq=head.seq) or b"{}"))
 
     def _add(
-        self, conn: sa.Connection, seq: int, number: int, part: Part, instructions: str, fields: dict[str, Any]
+        self, conn: sa.Connection, seq: int, number: int, key: str, instructions: str, fields: dict[str, Any]
     ) -> None:
-        body = orjson.dumps(fields | {name: getattr(part, name) for name in _OPEN_CALLS})
-        row = {"seq": seq, "number": number, "key": part.key, "instructions": instructions, "body": body}
-        self._db.run(conn, _ADD, row)
+        row = {"seq": seq, "number": number, "key": key, "instructions": instructions, "timestamp": time.time()}
+        self._db.run(conn, _ADD, row | {"body": orjson.dumps(fields)})
 
 
 def without_waiting(part: Experience, count: int) -> Experience:
@@ -114,5 +125,5 @@ def without_waiting(part: Experience, count: int) -> Experience:
 
 def _to_part(body: bytes) -> tuple[Experience, int]:
     fields = orjson.loads(body)
-    waiting, _ = map(fields.pop, _OPEN_CALLS)
-    return Experience(id="", **fields), len(waiting)
+    ending = Ending(*fields.pop("ending"))
+    return Experience(id="", **fields), len(ending.waiting)

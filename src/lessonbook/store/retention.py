@@ -16,6 +16,7 @@ class RunSize(NamedTuple):
     id: str
     change: int
     timestamp: float
+    """When it started or, for a conversation, when its latest turn was stored."""
     size: int
 
 
@@ -23,7 +24,9 @@ def untrimmed_runs(database: Database, scope: str) -> Iterator[RunSize]:
     """Yields the runs that still have their content, the last stored first."""
     later = sa.select(sa.func.coalesce(sa.func.sum(sa.func.length(parts.c.body)), 0)).where(parts.c.seq == runs.c.seq)
     size = sa.func.length(bodies.c.body) + later.scalar_subquery()
-    query = sa.select(runs.c.seq, runs.c.id, runs.c.change, runs.c.timestamp, size)
+    latest = sa.select(parts.c.timestamp).where(parts.c.seq == runs.c.seq, parts.c.number == runs.c.parts)
+    active = sa.func.coalesce(latest.where(parts.c.number > 0).scalar_subquery(), runs.c.timestamp)
+    query = sa.select(runs.c.seq, runs.c.id, runs.c.change, active, size)
     page_query = query = query.join_from(runs, bodies).where(runs.c.scope == scope).order_by(runs.c.seq.desc())
     while True:
         with database.read() as conn:

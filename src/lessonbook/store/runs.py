@@ -95,14 +95,14 @@ class RunStore:
         _, change = self._scopes.advance(conn, scope, change=1)
         fields = _overrides(self._feedback(head.seq)) | {"timestamp": datetime.fromtimestamp(head.timestamp, UTC)}
         run = serialized.run.model_copy(update=fields)
-        self._parts.add_next(conn, head, part, serialized.body)
+        self._parts.add_next(conn, head, part, serialized.run, serialized.body)
         self._update(
             conn,
             head.seq,
             change=change,
             parts=(head.parts or 0) + 1,
             task=head.task if head.steps else _listed(f"{head.task}\n{run.request}".strip()),
-            steps=head.steps - len(head.open_calls()[0]) + len(run.steps),
+            steps=head.steps - len(head.ending.waiting) + len(run.steps),
             errors=head.errors + sum(step.error is not None for step in run.steps),
             success=run.success,
             user_key=head.user_key or (run.user and digest(run.user)),
@@ -113,6 +113,9 @@ class RunStore:
         """Applies an outcome. Returns the revised run, or None if the outcome changes nothing."""
         fields = _changed_fields(stored.run, outcome)
         if not fields:
+            # A conversation's error ends with its next turn, and a reported failure must not end with it.
+            if outcome.success is False and not outcome.judged and self._parts.has_any(stored.seq):
+                self._update(conn, stored.seq, feedback=orjson.dumps(self._feedback(stored.seq) | {"success": False}))
             return None
         run = stored.run.model_copy(update=fields)
         _, change = self._scopes.advance(conn, scope, change=1)
@@ -136,9 +139,11 @@ class RunStore:
             self._update(conn, seq, feedback=orjson.dumps(feedback | {_LOGGED: updated}))
         return outcome
 
-    def rename_to_alias(self, conn: sa.Connection, seq: int, id: str, fingerprint: str) -> None:
+    def rename_to_alias(self, conn: sa.Connection, scope: str, seq: int, id: str, fingerprint: str) -> None:
         """Frees a run's id for a later run, by giving it its alias."""
-        self._update(conn, seq, id=alias(id, f"{fingerprint[:4]}{seq}"))
+        self._update(conn, seq, id=(new_id := alias(id, f"{fingerprint[:4]}{seq}")))
+        if self._parts.has_any(seq):
+            self._conversations.rename(conn, scope, id, new_id)
 
     def with_aliases(self, scope: str, id: str) -> dict[int, str]:
         """Returns, by run number, the ids of the run with this id and of its aliases."""

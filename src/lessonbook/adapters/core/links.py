@@ -32,7 +32,7 @@ class Link:
     def of(run: Run) -> Link:
         return _links.setdefault(run, Link())
 
-    def find(self, run: Run, target: RunTarget, kept_as: str | None, wanted: dict[str, int]) -> int | None:
+    def find(self, run: Run, target: RunTarget, kept_as: str | None, wanted: dict[str, slice]) -> slice | None:
         """Opens the conversation, if it is not open yet. If one of the marks is known, returns its value in `wanted`.
 
         `kept_as` is the id under which the provider keeps the history.
@@ -54,9 +54,9 @@ class Link:
         return wanted[state.mark] if state.mark else None
 
     def take_waiting(self, history: Sequence[ParsedMessage], new: Sequence[ParsedMessage]) -> dict[str | None, Json]:
-        """Hands over the calls that the new messages answer, or all if there are none, with any edits by a person."""
+        """Hands over the calls that the new messages answer, or all if they ask nothing, with any edits by a person."""
         answered = {id for message in new for id in message.result_ids}
-        ids = [id for id in self.waiting if id in answered or not new]
+        ids = [id for id in self.waiting if id in answered or not any(one.is_question for one in new)]
         calls: dict[str | None, Json] = {}
         for message in reversed(history if ids else ()):
             if message.is_reply:
@@ -77,11 +77,14 @@ class Link:
         self._unanswered = [marks.of_retry(history, request.previous, owner)] * (reply is None)
         if reply is None:
             return [*self._unanswered, *self._found_by]
-        start = marks.start_of_reply(history, len(history))
+        end = len(history) if reply else marks.end_of_reply(history)
+        start = marks.start_of_reply(history, end)
         if reply and not call and history[start:] and not history[-1].conversation.steps:
             # The caller has written the reply's start, and will keep the two as one.
             reply = [ParsedMessage({"role": "assistant", "content": history[-1].text + reply[-1].text})]
-        return marks.of_reply(None if request.is_continued else history[:start], reply or history[start:], call, owner)
+        return marks.of_reply(
+            None if request.is_continued else history[:start], reply or history[start:end], call, owner
+        )
 
     def postpone(self, id: str) -> list[str]:
         """Returns the marks of a request whose reply is made in the background, and fetched later."""
@@ -92,9 +95,11 @@ class Link:
 _links: weakref.WeakKeyDictionary[Run, Link] = weakref.WeakKeyDictionary()
 
 
-def from_newest_question(history: Sequence[ParsedMessage]) -> list[ParsedMessage]:
-    """What came before it is not known to belong to the conversation."""
+def from_newest_question(history: Sequence[ParsedMessage], *, with_unanswered: bool) -> list[ParsedMessage]:
+    """What came before it is not known to belong to the conversation, but for questions that had no reply."""
     start = max((at for at, message in enumerate(history) if message.is_question), default=0)
+    while with_unanswered and start and history[start - 1].is_question:
+        start -= 1
     return [_without_secret(history, at) for at in range(start, len(history))]
 
 

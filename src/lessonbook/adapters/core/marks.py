@@ -5,22 +5,27 @@ and rewrite histories, so there are several, from the most telling to the least.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from lessonbook.adapters.core.messages import ParsedMessage
 from lessonbook.records import as_text, digest
-from lessonbook.store.conversations import LOOSE, name_mark
+from lessonbook.store.conversations import LOOSE, ONCE, name_mark
 
 _MAX_RESULTS = 6
 """How many of a request's first and last results are tried as the answer to a reply's last call."""
+_MAX_UNANSWERED = 5
+"""How many messages may follow a request that failed."""
+_TELLING_CHARS = 45
+"""A shorter reply, such as a greeting, says nothing of whose it is."""
 
 
 class Owner(NamedTuple):
-    """The labels of a run. Two people's replies never match. An `id` only decides among replies that are alike."""
+    """Whose request it is. Two people's replies never match. The rest only decides among replies that are alike."""
 
     user: str | None
     id: str | None
+    instructions: str
 
 
 def of_reply(
@@ -33,39 +38,43 @@ def of_reply(
     return [*_with_history(history, reply, key, owner), *[_alone(key, owner.user)] * bool(call)]
 
 
-def of_request(history: Sequence[ParsedMessage], previous: str | None, owner: Owner) -> dict[str, int]:
-    """Returns the marks to look for, each with how many of the messages may then hold something new."""
-    found = {of_retry(history, previous, owner): 0} | ({name_mark(previous): len(history)} if previous else {})
+def of_request(history: Sequence[ParsedMessage], previous: str | None, owner: Owner) -> dict[str, slice]:
+    """Returns the marks to look for, each with the messages that may then hold something new."""
+    first = max(end_of_reply(history), len(history) - _MAX_UNANSWERED)
+    sizes = [len(history), *range(len(history) - 1, first, -1)]
+    found = {of_retry(history[:size], previous, owner): slice(size, None) for size in sizes}
+    found |= {name_mark(previous): slice(None)} if previous else {}
     # A history that ends with the model's words continues them, or else the caller has written the reply's start.
     for size in dict.fromkeys([len(history), start_of_reply(history, len(history))]):
-        end = next((at + 1 for at in reversed(range(size)) if history[at].is_reply), 0)
-        for mark in _ending_at(history[:size], end, owner):
-            found.setdefault(mark, size)
+        for mark in _of_last_reply(history[:size], owner):
+            found.setdefault(mark, slice(size))
     return dict(sorted(found.items(), key=lambda item: item[0].startswith(LOOSE))[:100])
 
 
 def of_retry(history: Sequence[ParsedMessage], previous: str | None, owner: Owner) -> str:
     """The mark of a request that failed, which the same request finds again."""
-    return _mark("retry", *owner, previous, [message.fingerprint for message in history])
+    return ONCE + _mark("retry", *owner, previous, [message.fingerprint for message in history])
 
 
 def of_postponed(id: str) -> str:
     """The mark of a request whose reply is fetched later, perhaps many times."""
-    return LOOSE + _mark("postponed", id)
+    return ONCE + _mark("postponed", id)
 
 
-def _ending_at(history: Sequence[ParsedMessage], end: int, owner: Owner) -> Iterator[str]:
-    start = start_of_reply(history, end)
+def _of_last_reply(history: Sequence[ParsedMessage], owner: Owner) -> Iterator[str]:
+    start = start_of_reply(history, end := end_of_reply(history))
     reply, before = history[start:end], history[:start]
-    answers = takewhile(lambda message: not message.is_reply, history[end:])
-    calls = [id for message in answers for id in message.result_ids]
-    calls = calls or [id for message in reply for id in message.conversation.call_ids if id][-1:]
+    calls = [id for message in reply for id in message.conversation.call_ids if id]
+    calls += [id for message in history[end:] for id in message.result_ids]
     calls = list(dict.fromkeys([*calls[::-1][:_MAX_RESULTS], *calls[:_MAX_RESULTS]]))
-    keys = [_key(reply, call) for call in calls] + [_key(reply, None)] * bool(reply)
+    # Words that answer no question are the application's own greeting.
+    is_answer = any(message.is_question for message in before)
+    keys = [_key(reply, call) for call in calls] + [_key(reply, None)] * is_answer
     for user in dict.fromkeys([owner.user, None]):  # A person may have signed in since the last turn.
-        with_history = (_with_history(before, reply, key, Owner(user, owner.id)) for key in keys) if reply else ()
-        yield from (mark for alike in zip(*with_history, strict=True) for mark in alike)
-        yield from (_alone(key, user) for key in keys)
+        with_history = [_with_history(before, reply, key, owner._replace(user=user)) for key in keys if reply]
+        found = [mark for alike in zip_longest(*with_history) for mark in alike if mark]
+        found += [_alone(key, user) for key in keys if _is_telling(key)]
+        yield from (mark for mark in found if user == owner.user or not mark.startswith(LOOSE))
 
 
 def _with_history(before: Sequence[ParsedMessage], reply: Sequence[ParsedMessage], key: str, owner: Owner) -> list[str]:
@@ -76,13 +85,18 @@ def _with_history(before: Sequence[ParsedMessage], reply: Sequence[ParsedMessage
     answer = next((one.text for one in reversed(before[: asked[-1]] if asked else ()) if one.role == "assistant"), "")
     seals = [seal for message in reply for seal in _seals(message.plain)]
     return [
-        *[_mark("labelled", *owner, key, questions)] * bool(owner.id),
+        *[_mark("labelled", user, owner.id, key, questions)] * bool(owner.id),
         *[_mark("sealed", user, key, questions, seals)] * bool(seals),
-        _mark("whole", user, key, questions, results),
+        _mark("whole", user, key, questions, results, owner.instructions),
         _mark("spoken", user, key, questions),
-        LOOSE + _mark("answers", user, key, answer.strip()),
+        *[LOOSE + _mark("begun", user, key[:_TELLING_CHARS], questions)] * (len(key) >= _TELLING_CHARS),
+        *[LOOSE + _mark("answers", user, key, answer.strip())] * bool(answer or _is_telling(key)),
         *(LOOSE + _mark("exchange", user, key, before[at].fingerprint) for at in asked[-1:]),
     ]
+
+
+def _is_telling(key: str) -> bool:
+    return key.startswith("call ") or len(key) >= _TELLING_CHARS
 
 
 def _alone(key: str, user: str | None) -> str:
@@ -98,6 +112,11 @@ def _seals(message: dict[str, Any]) -> list[str]:
     blocks = content if isinstance(content := message.get("content"), list) else ()
     signatures = [block["signature"] for block in blocks if isinstance(block, dict) and block.get("signature")]
     return [message["id"]] if message.get("type") == "reasoning" and message.get("id") else signatures
+
+
+def end_of_reply(history: Sequence[ParsedMessage]) -> int:
+    """The index after the last reply."""
+    return next((at + 1 for at in reversed(range(len(history))) if history[at].is_reply), 0)
 
 
 def start_of_reply(history: Sequence[ParsedMessage], end: int) -> int:

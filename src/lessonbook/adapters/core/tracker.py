@@ -14,7 +14,7 @@ from lessonbook.checks.progress import RunProgress
 from lessonbook.formats.core.messages import Conversation
 from lessonbook.formats.core.usage import Usage
 from lessonbook.recording.serialize import snapshot
-from lessonbook.records import Addition, Part, Step, Turn
+from lessonbook.records import Addition, Part, Step, Turn, digest
 from lessonbook.store.conversations import name_mark
 
 
@@ -39,6 +39,8 @@ class RunTracker[Message]:
         self.run = target.run(task, conversation)
         self.steps = StepWriter(self.run)
         self.has_begun = self.has_reply = False
+        self.is_answered = False
+        """Set it if the calls of the last reply only carry the agent's answer, and so will never be made."""
         self._format, self._link = message_format, Link.of(self.run)
         self._is_named = is_named or bool(target.label.given.get("conversation"))
         self._names = [*names, *filter(None, [target.id])]
@@ -47,6 +49,7 @@ class RunTracker[Message]:
         self._reply: list[ParsedMessage] | None = None
         """The reply to the last request, or None if it has none. Empty if the history ends with it."""
         self._reply_id: str | None = None
+        self._instructions = ""
         self._progress: RunProgress | None = None
         self._is_changed = self._is_falling_back = self._is_over = False
 
@@ -55,7 +58,7 @@ class RunTracker[Message]:
 
     def prepare(self, request: Request[Message]) -> Request[Message]:
         """Records what is new in a request. Returns a copy with the lessons, or the request itself if it gets none."""
-        self.follow(request)
+        self.follow(request, is_resuming=False)
         with self.run.guard("add lessons to a request"), self._link.lock:
             self._note_refusal()
             additions = None if self._is_falling_back or self._request is not request else self._link.additions
@@ -70,11 +73,12 @@ class RunTracker[Message]:
                 return prepared
         return request
 
-    def follow(self, request: Request[Message]) -> None:
+    def follow(self, request: Request[Message], *, is_resuming: bool = True) -> None:
         """Records what is new in a request, or in the history that a paused agent resumes with."""
         with self.run.guard("record a request"), self._link.lock:
             history = parse_messages(self._format, request)
             system = (request.instructions, *(one.text for one in history if one.role in SYSTEM_ROLES))
+            self._instructions = digest("".join(system))
             unseen = [text for text in dict.fromkeys(system) if text not in self.run.instructions]
             self.run.instructions = "\n\n".join(filter(None, [self.run.instructions, *unseen]))
             if not self.has_begun:
@@ -84,8 +88,9 @@ class RunTracker[Message]:
             for message in new:
                 self.steps.record.add(message.plain)
             self._request, self._history, self._progress = request, history, None
-            self._reply = [] if history and history[-1].is_reply and self.steps.waiting else None
-            self.steps.write()
+            self._reply = [] if is_resuming and self.steps.open_calls else None
+            if not is_resuming:  # Otherwise some calls of the last reply are still to be made.
+                self.steps.write()
 
     def was_refused(self, error: Exception) -> bool:
         """Whether the provider has called a request bad that we changed. If so, the next `prepare` changes nothing."""
@@ -106,11 +111,11 @@ class RunTracker[Message]:
         """Continues the conversation that waits for this reply from the background. Returns False if none does."""
         with self.run.guard("record a reply"), self._link.lock:
             self._request = Request([], previous=id)
-            return self._link.find(self.run, self.target, None, {marks.of_postponed(id): 0}) is not None
+            return self._link.find(self.run, self.target, None, {marks.of_postponed(id): slice(0)}) is not None
         return False
 
     def check(self, tool: str, arguments: Any) -> str:
-        """Like `Run.check`, but on the history that the model saw, which spares a request to the book."""
+        """Like `Run.check`, but on the history that the model saw, which mostly spares a request to the book."""
         if self._request.is_continued:
             return self.run.check(tool, arguments)
         with self.run.guard("check a call"):
@@ -137,21 +142,23 @@ class RunTracker[Message]:
         with self.run.guard("record a run"), self._link.lock:
             if self._is_over:
                 return
-            self._is_over, last_call = True, next(reversed(self.steps.open_calls), None)
+            self._is_over, unanswered = True, self.steps.open_calls
+            last_call = next(reversed(unanswered), None)
             self.steps.finish()
             self.run.finish(self.steps.record.output if output is None else output)
             if postponed:
                 found = self._link.postpone(postponed)
             else:
                 found = self._link.marks_after(self._request, self._history, self._reply, last_call, self._owner)
-            self._leave_open(found, is_calling=caller_calls and not self.target.joined)
+            crashed = [id for id, step in unanswered.items() if error and step.get("error") is not None]
+            self._leave_open(found, crashed, is_calling=caller_calls and not self.target.joined)
             self._note_refusal()
         if not self.target.joined:
             self.run.end(error)
 
     @property
     def _owner(self) -> marks.Owner:
-        return marks.Owner(self.run.user, self.target.id)
+        return marks.Owner(self.run.user, self.target.id, self._instructions)
 
     def _begin(self, request: Request[Message], history: list[ParsedMessage]) -> list[ParsedMessage]:
         """Finds the conversation, and returns the messages that it does not have yet."""
@@ -159,34 +166,37 @@ class RunTracker[Message]:
         is_first = link.additions is None
         if not self.target.joined:
             run.tools = None if request.has_more_tools else request.tools
-        end = link.find(
+        unread = link.find(
             run, self.target, request.conversation, marks.of_request(history, request.previous, self._owner)
         )
         self.target.label.id = run.id
         for name in self._names:
             run.recorder.track(run.scope, name, run)
-        if is_first and end is None:
-            new = from_newest_question(history)
+        if is_first and unread is None:
+            new = from_newest_question(history, with_unanswered=not self.target.joined)
         else:
-            new = after_last_reply(history[:end], set(link.waiting))
+            new = after_last_reply(history[unread or slice(None)], set(link.waiting))
             for id, step in link.take_waiting(history, new).items():
                 self.steps.add_call(id, step)
         new = [message for message in new if message.role not in SYSTEM_ROLES]
         question = new.pop(0).text if is_first and new and new[0].is_question else None
         if not self.target.joined:  # A run of the caller's has that question as its task already.
-            run.task = question or (run.task if end is None else None)
+            run.task = question or (run.task if unread is None else None)
             if self._is_named or request.conversation:
                 run.begin()
         return new
 
-    def _leave_open(self, found: list[str], *, is_calling: bool) -> None:
-        """Says how the next request finds the conversation, and which calls it will bring the results of."""
-        run, calls = self.run, self.steps.open_calls
+    def _leave_open(self, found: list[str], crashed: list[str | None], *, is_calling: bool) -> None:
+        """Says how the next request finds the conversation, and which calls it will bring the results of.
+
+        A graph that is resumed after a crash makes the calls again that `crashed`.
+        """
+        run, calls = self.run, {} if self.is_answered else self.steps.open_calls
         self._link.waiting |= calls
         if run.part:
             run.steps += [Step(**step) for step in calls.values()] if is_calling else []
             names = [name_mark(name) for name in (*self._names, self._reply_id) if name and name != run.id]
-            ids = {"waiting" if is_calling else "paused": list(calls)}
+            ids = {"waiting" if is_calling else "paused": [*calls, *crashed]}
             run.part = Part(conversation=run.part.conversation, key=run.part.key, marks=[*names, *found], **ids)
 
     def _note_refusal(self) -> None:
@@ -201,4 +211,7 @@ class RunTracker[Message]:
             given = [seen.task, self.run.instructions, snapshot(self.run.context)]
             self._progress = RunProgress()
             self._progress.catch_up(given, steps, [Turn(**turn) for turn in seen.turns])
-        return self._progress.firing(tool, snapshot(arguments), checks)
+        fired = self._progress.firing(tool, snapshot(arguments), checks)
+        # The caller may have dropped from its history the very call that a check misses.
+        is_in_doubt = fired and self.run.has_stored_turns
+        return self.run.firing(tool, arguments, {id: checks[id] for id in fired}) if is_in_doubt else fired

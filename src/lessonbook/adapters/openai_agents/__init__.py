@@ -114,7 +114,8 @@ class _RecordingHooks(RunHooks[Any]):
                 setattr(self, name, getattr(self._user_hooks, name))
         self._model: str | None = None
         self._paused = input if isinstance(input, RunState) else None
-        self._agent = agent
+        self._agent, self._input = agent, input
+        self._sent: list[Json] = []
         self._expected: tuple[str | None, list[Any]] | None = None
         """How the next request of this run begins and ends. Guardrails and agents called as tools send others."""
         kept = options.get("conversation_id") or getattr(self._paused, "_conversation_id", None)
@@ -159,7 +160,8 @@ class _RecordingHooks(RunHooks[Any]):
     async def prepare(self, model: Any, given: dict[str, Any]) -> dict[str, Any] | None:
         """Returns the arguments of a request with the lessons, or None if the request is not this run's."""
         with self.tracker.run.guard("add lessons to a request"):
-            if self._expected == (given["system_instructions"], given["input"][-1:]):
+            is_inner = given["input"] is self._sent  # A model may pass the request on to its base class, or to another.
+            if not is_inner and self._expected == (given["system_instructions"], given["input"][-1:]):
                 agent, self._model = self._agent, model_name(getattr(model, "model", None))
                 request = Request(
                     given["input"],
@@ -173,7 +175,8 @@ class _RecordingHooks(RunHooks[Any]):
                 for tool in given["tools"]:
                     if isinstance(tool, FunctionTool) and not self.tracker.run.briefing.is_unchecked(tool.name):
                         guard(tool)
-                return given | {"input": prepared.messages}
+                self._sent = list(prepared.messages)
+                return given | {"input": self._sent}
         return None
 
     def was_refused(self, error: Exception) -> bool:
@@ -198,6 +201,8 @@ class _RecordingHooks(RunHooks[Any]):
 
     def end(self, result: Any, error: BaseException | None) -> None:
         with self.tracker.run.guard("record a step"):
+            if not self.tracker.has_begun and isinstance(self._input, list):  # A guardrail has stopped it.
+                self.tracker.follow(Request(as_json(self._input), has_more_tools=True))
             if isinstance(error, UserError | ModelBehaviorError) and len(ids := self.tracker.steps.unfinished) == 1:
                 self.tracker.steps.note_result(ids[0], describe(error.__cause__ or error), failed=True)
         self.tracker.end(result.final_output if result else None, error)

@@ -6,9 +6,10 @@ does nothing outside a run of ours.
 """
 
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
+from functools import wraps
 from typing import Any, Protocol
 
 from agents import (
@@ -21,6 +22,8 @@ from agents import (
 )
 
 _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
+type Method = Callable[..., Any]
+_hooks: set[Method] = set()
 
 
 class Interceptor(Protocol):
@@ -45,10 +48,12 @@ class InterceptingProvider(ModelProvider):
 
 
 def intercept(model: Any) -> None:
-    """Hooks a model's requests. A name is left to the provider."""
-    if isinstance(model, Model) and not isinstance(getattr(model.get_response, "__self__", None), _Hooked):
-        hooked = _Hooked(model)
-        vars(model).update(get_response=hooked.get_response, stream_response=hooked.stream_response)
+    """Hooks a model's class, so that a copy of the model stays its own. A name is left to the provider."""
+    for name, hooked in (("get_response", _get_response), ("stream_response", _stream_response)):
+        owner = next((kind for kind in type(model).__mro__ if name in vars(kind)), None)
+        if owner and isinstance(model, Model) and vars(owner)[name] not in _hooks:
+            _hooks.add(hook := hooked(vars(owner)[name]))
+            setattr(owner, name, hook)
 
 
 def guard(tool: FunctionTool) -> None:
@@ -56,27 +61,27 @@ def guard(tool: FunctionTool) -> None:
         tool.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), _GUARDRAIL]
 
 
-class _Hooked:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._get: Any = model.get_response
-        self._stream: Any = model.stream_response
+def _get_response(original: Method) -> Method:
+    @wraps(original)
+    async def get_response(model: Model, /, *args: Any, **kwargs: Any) -> Any:
+        if ours := await _prepared(model, args, kwargs):
+            try:
+                return await original(model, *ours[0], **ours[1])
+            except Exception as error:
+                if not _was_refused(error):
+                    raise
+        return await original(model, *args, **kwargs)
 
-    async def get_response(self, *args: Any, **kwargs: Any) -> Any:
-        if (ours := await self._prepared(args, kwargs)) is None:
-            return await self._get(*args, **kwargs)
-        try:
-            return await self._get(*ours[0], **ours[1])
-        except Exception as error:
-            if not _was_refused(error):
-                raise
-        return await self._get(*args, **kwargs)
+    return get_response
 
-    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        ours, has_begun = await self._prepared(args, kwargs), False
+
+def _stream_response(original: Method) -> Method:
+    @wraps(original)
+    async def stream_response(model: Model, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        ours, has_begun = await _prepared(model, args, kwargs), False
         for own_args, own_kwargs in (*([ours] if ours else ()), (args, kwargs)):
             try:
-                async with aclosing(self._stream(*own_args, **own_kwargs)) as events:
+                async with aclosing(original(model, *own_args, **own_kwargs)) as events:
                     async for event in events:
                         has_begun = True
                         yield event
@@ -85,12 +90,17 @@ class _Hooked:
                 if has_begun or ours is None or not _was_refused(error):
                     raise
 
-    async def _prepared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]] | None:
-        """Keeps each argument by position or by name, as it came, since a subclass may name them differently."""
-        given, interceptor = dict(zip(_PARAMETERS, args, strict=False)) | kwargs, current_interceptor.get()
-        if interceptor is None or (ours := await interceptor.prepare(self._model, given)) is None:
-            return None
-        return [ours[name] for name in _PARAMETERS[: len(args)]], {name: ours[name] for name in kwargs}
+    return stream_response
+
+
+async def _prepared(
+    model: Model, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]] | None:
+    """Keeps each argument by position or by name, as it came, since a subclass may name them differently."""
+    given, interceptor = dict(zip(_PARAMETERS, args, strict=False)) | kwargs, current_interceptor.get()
+    if interceptor is None or (ours := await interceptor.prepare(model, given)) is None:
+        return None
+    return [ours[name] for name in _PARAMETERS[: len(args)]], {name: ours[name] for name in kwargs}
 
 
 def _was_refused(error: Exception) -> bool:

@@ -12,6 +12,7 @@ from lessonbook.records import Addition, ConversationState, PlannedCallInTurn
 from lessonbook.records import new_id as generate_id
 from lessonbook.store import Store
 from lessonbook.store.conversations import MarkedReply
+from lessonbook.store.parts import Ending
 
 MAX_ADDITIONS = 2000
 _FOLLOWED_CONVERSATIONS = 200
@@ -33,19 +34,20 @@ class Conversations:
 
     def open(self, scope: str, id: str | None, marks: Sequence[str], new_id: str | None) -> ConversationState:
         """See `Backend.open_conversation`."""
-        if reply := self._store.conversations.find_reply(scope, marks, id):
-            with suppress(StoreError), self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
-                # Another request with the same history may have been first.
-                reply = self._store.conversations.find_reply(scope, marks, id) or reply
-                if reply.is_continued and id is None:
-                    earlier = self._store.conversations.additions(scope, reply.conversation)
-                    branch = self._start(scope, new_id)
-                    self._store.conversations.add(conn, scope, branch, earlier, 0)
+        conversations = self._store.conversations
+        if reply := conversations.find_reply(scope, marks, id):
+            # Without an id, going on with a reply that could not be claimed might join two people.
+            with suppress(*[StoreError] * bool(id)), self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
+                reply = conversations.find_reply(scope, marks, id)  # Another request may have been first.
+                if reply and reply.is_continued and id is None:
+                    earlier = conversations.additions(scope, reply.conversation)
+                    conversations.add(conn, scope, branch := self._start(scope, new_id), earlier, 0)
                     return ConversationState(id=branch, additions=earlier)
-                self._store.conversations.note_continued(conn, scope, reply.key)
-            if id or not reply.is_continued:
-                return self._state(scope, reply.conversation, reply)
-        return ConversationState(id=self._start(scope, new_id)) if id is None else self._state(scope, id, None)
+                if reply:
+                    conversations.note_continued(conn, scope, reply.key)
+        if own := reply.conversation if reply else id:
+            return self._state(scope, own, reply)
+        return ConversationState(id=self._start(scope, new_id))
 
     def add(self, scope: str, id: str, addition: Addition) -> list[Addition]:
         with self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
@@ -74,13 +76,13 @@ class Conversations:
         """Returns the id for a new conversation. An earlier run that has it is kept under an alias."""
         if id and (earlier := self._store.runs.fingerprints(scope, [id]).get(id)):
             with self._store.write(scope, AGENT_WRITE_TIMEOUT_S) as conn:
-                self._store.runs.rename_to_alias(conn, earlier[0], id, earlier[1])
-                self._store.conversations.erase(conn, scope, [id])
+                self._store.runs.rename_to_alias(conn, scope, earlier[0], id, earlier[1])
         return id or generate_id()
 
     def _state(self, scope: str, id: str, reply: MarkedReply | None) -> ConversationState:
         head = self._store.parts.head(scope, id)
-        ids, paused = head.open_calls() if head and reply and reply.key == head.key else ([], [])
+        ending = head.ending if head else Ending()
+        ids, paused = (ending.waiting, ending.paused) if head and reply and reply.key == head.key else ([], [])
         calls = self._store.parts.latest(head).steps[-len(ids) :] if head and ids else []
         return ConversationState(
             id=id,
@@ -89,4 +91,5 @@ class Conversations:
             mark=reply and reply.mark,
             waiting=list(zip(ids, calls, strict=False)),
             paused=paused,
+            asks_secret=ending.asks_secret,
         )

@@ -41,7 +41,7 @@ def _of_conversation(store: Store, scope: str, name: str) -> dict[int, str]:
 
 def forget_user(store: Store, trials: Trials, scope: str, user: str) -> int:
     with store.write(scope) as conn:
-        if not (ids := store.runs.of_user(scope, user)):
+        if not (ids := store.runs.of_user(scope, user) | store.conversations.of_user(scope, user)):
             raise NotFoundError(f"The scope {scope!r} has no run that was recorded with that user.")
         _forget(store, trials, conn, scope, ids)
     store.scrub()

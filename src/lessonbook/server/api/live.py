@@ -49,6 +49,7 @@ from lessonbook.server.api.messages import (
 )
 from lessonbook.server.executor import LOCK_TIMEOUT_S, AgentExecutor
 from lessonbook.store import SerializedRun
+from lessonbook.text.asked_secrets import without_secret
 
 router = APIRouter(tags=["agents"])
 _MAX_INLINE_BYTES = 50_000
@@ -80,6 +81,8 @@ def _start(body: Start, backend: LocalBackend, scope: str) -> Started:
         tools=body.tools,
     )
     state = backend.open_conversation(scope, conversation, ()) if conversation else None
+    if state and state.asks_secret:
+        ticket = ticket.model_copy(update={"task": without_secret(task)})
     briefing = _briefing(backend, ticket, Additions(backend, scope, conversation, state.additions if state else ()))
     briefing.hear(task)
     if state and not state.is_stored:  # So that feedback can reach it before its first turn ends.
@@ -146,7 +149,7 @@ async def finish_run(body: Finish, request: Request) -> Receipt:
 
     def store() -> None:
         briefing = _briefing(backend, ticket)
-        part = Part(conversation=id, key=ticket.key) if ticket.is_turn else None
+        part = Part(conversation=id, key=ticket.key, success=body.success) if ticket.is_turn else None
         # A repeated finish has a longer duration, and so another fingerprint. It is recognised by its start time.
         stored = runs.find(scope, id) if not part and runs.fingerprints(scope, [id]) else None
         if stored is None or stored.run.timestamp != ticket.began:
