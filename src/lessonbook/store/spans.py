@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from lessonbook.records import digest
 from lessonbook.store.database import Database
 from lessonbook.store.schema import live_traces, spans
+from lessonbook.store.sqlite import Query
 
 
 def _of_trace(table: sa.Table) -> sa.ColumnElement[bool]:
@@ -112,7 +113,7 @@ class SpanStore:
             conn.execute(spans.delete().where(~_IS_PART, sa.tuple_(spans.c.scope, spans.c.trace).in_(idle)))
 
 
-def _kept(conn: sa.Connection, query: sa.Executable) -> list[KeptPart]:
+def _kept(conn: sa.Connection, query: Query) -> list[KeptPart]:
     return [KeptPart(row.trace, row.seq, zlib.decompress(row.body)) for row in conn.execute(query)]
 
 
