@@ -34,6 +34,13 @@ class RunTotals(_Part):
     silent_failures: int = 0
 
 
+class RemedyRow(_Part):
+    grounds: str
+    evidence: list[str]
+    """Runs that show the remedy."""
+    lesson: str | None
+
+
 class FailureRow(_Part):
     """One kind of failure, and how often it happened."""
 
@@ -51,6 +58,10 @@ class FailureRow(_Part):
     """What the model's requests that made the failed calls took, if the log says."""
     remedies: list[str]
     evidence: list[str]
+    taught: list[RemedyRow] = Field(default_factory=list)
+    """The `remedies`, each with its runs and its lesson."""
+    kinds: list[str] = Field(default_factory=list)
+    """What its runs are filed under: a `failure_kind` for each key that is shown as this one."""
 
     @property
     def spent(self) -> str:
@@ -64,6 +75,9 @@ class EvaluationDetails(_Part):
 
     metrics: PerformanceMetrics = Field(default_factory=PerformanceMetrics)
     failures: list[FailureRow] = Field(default_factory=list)
+    """The costliest."""
+    failure_kinds: int = 0
+    """How many there are in all."""
     grounds: dict[str, str] = Field(default_factory=dict)
     """The counts behind each lesson, by its id."""
     restates: dict[str, Section] = Field(default_factory=dict)

@@ -10,6 +10,7 @@ from lessonbook.reflection.details import EvaluationDetails, FixDetails, LlmDeta
 from lessonbook.report.layout import Rows, lines, section, table, text
 from lessonbook.report.plain import one_line
 from lessonbook.report.views import runs_to_open, status
+from lessonbook.text.figures import duration, percent
 from lessonbook.text.plurals import counted, dollars
 
 MAX_FAILURES, MAX_LESSONS, MAX_FIXES, MAX_FINDINGS = 6, 6, 5, 5
@@ -30,7 +31,7 @@ def _model_use(llm: LlmDetails) -> str:
     verb = "would take about" if llm.prompts is not None else "took"
     summary = f"{llm.model} {verb} {counted(llm.calls, 'call')} and {tokens}{cost}."
     if llm.coverage is not None:
-        summary += f" {llm.coverage:.0%} of failed runs have been read, or are explained by a check."
+        summary += f" {percent(llm.coverage)} of failed runs have been read, or are explained by a check."
     return summary + (f" Still to be read: {counted(llm.pending, 'run')}." if llm.pending else "")
 
 
@@ -76,7 +77,7 @@ class _Report:
         usage = metrics.resource_usage
         logged = [counted(usage["tokens"], "token")] if "tokens" in usage else []
         logged += [dollars(usage["cost"])] if "cost" in usage else []
-        logged += [f"{metrics.average_time.total_seconds():,.1f} s"] if metrics.average_time else []
+        logged += [duration(metrics.average_time.total_seconds())] if metrics.average_time else []
         more = f" and, where that is logged, {' and '.join(logged)}" if logged else ""
         return section("How it does", table(rows), f"An average run takes {usage['tool_calls']:,.1f} tool calls{more}.")
 
@@ -188,4 +189,4 @@ def _more(count: int) -> list[Text]:
 
 def _bar(share: float, colour: str) -> Text:
     full = round(share * _BAR_WIDTH)
-    return Text.assemble((f"{share:4.0%} ", "bold"), ("█" * full, colour), ("░" * (_BAR_WIDTH - full), "dim"))
+    return Text.assemble((f"{percent(share):>4} ", "bold"), ("█" * full, colour), ("░" * (_BAR_WIDTH - full), "dim"))

@@ -12,6 +12,7 @@ from lessonbook.reflection.counting.change_points import MIN_RUNS, latest_change
 from lessonbook.reflection.counting.compared_runs import ComparedRuns, NumberedRun
 from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.stats import Rate, fisher
+from lessonbook.text.figures import percent
 from lessonbook.text.signatures import label, split_key
 
 MIN_GAP = 0.05
@@ -111,7 +112,7 @@ def _outcome_shift(runs: Sequence[NumberedRun]) -> Shift | None:
     grew = fisher(_rate(later, gap > 0), _rate(earlier, gap > 0))
     if max(grew, fisher(_rate(earlier, gap < 0), _rate(later, gap < 0))) > _LEVEL:
         return None
-    text = f"Success {'rose' if gap > 0 else 'fell'} from {old.share:.0%} to {new.share:.0%}"
+    text = f"Success {'rose' if gap > 0 else 'fell'} from {percent(old.share)} to {percent(new.share)}"
     return Shift(text, gap < 0, abs(gap), before, after, [run for run in after if run.digest.success is (gap > 0)])
 
 
@@ -121,7 +122,7 @@ def _complaint_shift(runs: Sequence[NumberedRun]) -> Shift | None:
     old, new = _rate(before, False), _rate(after, False)
     if not old.hits or new.share - old.share < MIN_GAP:  # With none before, it is the reporting that began.
         return None
-    text = f"Reported failures rose from {old.share:.0%} to {new.share:.0%} of runs"
+    text = f"Reported failures rose from {percent(old.share)} to {percent(new.share)} of runs"
     return Shift(text, True, new.share - old.share, before, after, [r for r in after if r.digest.success is False])
 
 
@@ -176,7 +177,7 @@ def _companions(runs: ComparedRuns, shift: Shift, public: Mapping[str, str]) -> 
     kept = [trait for trait, gap in gaps.items() if trait.kind != "context" or gap > 0 or trait.name not in risen]
     kept.sort(key=lambda trait: (-abs(gaps[trait]), trait))
     return [
-        f"{_describe(runs, trait)}, from {rates[trait][0].share:.0%} to {rates[trait][1].share:.0%} of runs"
+        f"{_describe(runs, trait)}, from {percent(rates[trait][0].share)} to {percent(rates[trait][1].share)} of runs"
         for trait in kept[:MAX_COMPANIONS]
     ]
 

@@ -76,6 +76,10 @@ class RunDigest(NamedTuple):
             has_directive=bool(directives_of(run)),
         )
 
+    @property
+    def failures(self) -> set[str]:
+        return {key for _, key in (*self.steps, (CRASH, self.crash)) if key}
+
     def dump(self) -> bytes:
         return orjson.dumps(tuple(self))
 

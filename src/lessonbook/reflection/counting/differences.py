@@ -9,6 +9,7 @@ from lessonbook.records import Insight
 from lessonbook.reflection.counting.change_points import MIN_RUNS, design_effect, log_likelihood
 from lessonbook.reflection.counting.compared_runs import ComparedRuns, NumberedRun
 from lessonbook.stats import Rate
+from lessonbook.text.figures import percent
 
 MIN_GAP = 0.1
 MAX_DIFFERENCES = 3
@@ -70,4 +71,4 @@ def _comparisons(field: str, runs: Sequence[NumberedRun]) -> Iterator[_Differenc
 
 
 def _share(rate: Rate) -> str:
-    return f"{rate.share:.0%} of the time ({rate})"
+    return f"{percent(rate.share)} of the time ({rate})"

@@ -1,18 +1,23 @@
 """What the counts show, as insights with runs to open and as fixes for the engineer."""
 
+from collections.abc import Mapping
+
 from lessonbook.records import MIN_GROUPS, Improvement, Insight
 from lessonbook.reflection.counting.conclusions import EVIDENCE, Conclusions, RemedySummary
 from lessonbook.reflection.counting.counts import ALL, LOOP, Counts
 from lessonbook.reflection.counting.history import Load
 from lessonbook.reflection.counting.ranking import costs
 from lessonbook.reflection.counting.remedies.base import Fix
-from lessonbook.reflection.details import FailureRow, FixDetails
+from lessonbook.reflection.details import FailureRow, FixDetails, RemedyRow
 from lessonbook.stats import Rate, discovery_cutoff, fisher
+from lessonbook.store.failures import failure_kind
 from lessonbook.text.plurals import counted
 from lessonbook.text.shell_errors import FAILED_TEST
 from lessonbook.text.signatures import label, split_key
 
 MAX_FAILURES = 15
+"""Those that get insights and fixes."""
+MAX_FAILURE_ROWS = 100
 MAX_WEAK_SPOTS = 5
 MAX_LOOPS = 3
 FALSE_DISCOVERIES = 0.05
@@ -25,7 +30,10 @@ _UNEXPLAINED = Fix(
 
 
 class Analysis:
-    def __init__(self, counts: Counts, conclusions: Conclusions, load: Load) -> None:
+    def __init__(self, counts: Counts, conclusions: Conclusions, load: Load, public: Mapping[str, str]) -> None:
+        self._kinds: dict[str, list[str]] = {}
+        for key, shown in public.items():
+            self._kinds.setdefault(shown, []).append(failure_kind(key))
         self.counts = counts
         self.totals = counts.runs[ALL]
         self._conclusions = conclusions
@@ -34,9 +42,10 @@ class Analysis:
         self._costs = costs(counts)
         loops = [subject for subject in counts.loops() if counts.count_groups(subject) > 1]
         self._loops = sorted(loops, key=lambda subject: -counts.runs[subject]["repeats"])[:MAX_LOOPS]
-        self._keys = sorted(counts.failures(), key=lambda key: (counts.count_groups(key) < 2, -self._costs[key], key))
+        keys = sorted(counts.failures(), key=lambda key: (counts.count_groups(key) < 2, -self._costs[key], key))
         # A test that fails is doing its job.
-        self._keys = [key for key in self._keys if split_key(key)[1] != FAILED_TEST][:MAX_FAILURES]
+        self.failure_keys = [key for key in keys if split_key(key)[1] != FAILED_TEST]
+        self._keys = self.failure_keys[:MAX_FAILURES]
         self._weak = self._weak_actions()
         cited = {
             number
@@ -45,7 +54,7 @@ class Analysis:
         }
         self._ids = {stored.seq: stored.run.id for stored in load(cited)}
 
-    def failures(self) -> list[FailureRow]:
+    def failures(self, limit: int = MAX_FAILURE_ROWS) -> list[FailureRow]:
         """A row for each of the costliest failures."""
         return [
             FailureRow(
@@ -61,8 +70,13 @@ class Analysis:
                 dollars=self.counts.runs[key]["microdollars"] / 1e6 or None,
                 remedies=[remedy.grounds for remedy in self._remedies(key)],
                 evidence=self._evidence(key),
+                taught=[
+                    RemedyRow(grounds=one.grounds, evidence=one.evidence, lesson=one.lesson)
+                    for one in self._remedies(key)
+                ],
+                kinds=self._kinds[key],
             )
-            for key in self._keys
+            for key in self.failure_keys[:limit]
         ]
 
     def insights(self) -> list[Insight]:
@@ -108,7 +122,10 @@ class Analysis:
         return [remedy for remedy in self._all_remedies if key in remedy.keys]
 
     def _evidence(self, subject: str) -> list[str]:
-        return [self._ids[number] for number in self.counts.sample(subject)[:EVIDENCE] if number in self._ids]
+        """For a failure with a remedy, runs that show the remedy. The latest may have got round it wrongly."""
+        latest = [self._ids[number] for number in self.counts.sample(subject)[:EVIDENCE] if number in self._ids]
+        remedies = self._remedies(subject) if subject else []
+        return next((one.evidence for one in remedies if {*one.keys} == {subject}), latest)
 
     def _importance(self, key: str) -> float:
         return self._share(self._costs[key])
@@ -118,7 +135,7 @@ class Analysis:
 
     def _failure_insights(self) -> list[Insight]:
         insights = []
-        for row in self.failures():
+        for row in self.failures(MAX_FAILURES):
             outcomes = self.counts.failure_rate(key := row.key)
             text = f"{_failure(key)} in {Rate(row.runs, self.totals['runs'])} runs"
             text += f" ({counted(self.counts.count_groups(key), 'task')})"

@@ -21,7 +21,8 @@ from lessonbook.reflection.counting.history import RunHistory
 from lessonbook.reflection.counting.insights import Analysis
 from lessonbook.reflection.details import EvaluationDetails
 from lessonbook.store import StoredRun
-from lessonbook.text.plurals import counted
+from lessonbook.text.figures import duration, percent
+from lessonbook.text.plurals import counted, dollars
 
 FOCUS: dict[ReflectionType, tuple[str, tuple[str, ...]]] = {
     # The question, and the categories of insight that answer it.
@@ -56,7 +57,7 @@ def on_counts(
     """`points` holds the lessons that the conclusions name. Failures are shown by their `public` keys."""
     conclusions = {name: one.renamed(public) for name, one in conclusions.items()}
     counts, compared = history.counts, ComparedRuns(history)
-    analysis = Analysis(counts.renamed(public), conclusions, history.load)
+    analysis = Analysis(counts.renamed(public), conclusions, history.load, public)
     grounds: dict[str, str] = {}
     for remedy in (remedy for conclusion in conclusions.values() for remedy in conclusion.remedies):
         if remedy.lesson and points[remedy.lesson].status != "retired":
@@ -64,9 +65,8 @@ def on_counts(
     lessons = [points[id] for id in grounds]
     metrics = evaluation.metrics_of(counts)
     insights = [*analysis.insights(), *changes(compared, public), *differences(compared)]
-    swot = evaluation.evaluate_runs(
-        counts, insights, lessons, EvaluationDetails(failures=analysis.failures(), grounds=grounds)
-    )
+    details = EvaluationDetails(failures=analysis.failures(), failure_kinds=len(analysis.failure_keys), grounds=grounds)
+    swot = evaluation.evaluate_runs(counts, insights, lessons, details)
     insights += _performance(metrics, [stored.run.id for stored in recent[:5]])
     insights += [
         Insight(description=point.lesson, category="lesson", importance=point.confidence, evidence=point.evidence[:5])
@@ -121,15 +121,15 @@ def _assemble(
 def _performance(metrics: PerformanceMetrics, evidence: list[str]) -> list[Insight]:
     if not metrics.total_executions:
         return []
-    parts = [f"{metrics.error_rate:.0%} hit an error"]
+    parts = [f"{percent(metrics.error_rate)} hit an error"]
     if metrics.success_rate is not None:
-        parts.insert(0, f"{metrics.success_rate:.0%} succeed")
+        parts.insert(0, f"{percent(metrics.success_rate)} succeed")
     costs = [
-        f"${amount:,.3g}" if name == "cost" else f"{amount:,.1f} {name.replace('_', ' ')}"
+        dollars(amount) if name == "cost" else f"{amount:,.1f} {name.replace('_', ' ')}"
         for name, amount in metrics.resource_usage.items()
     ]
     if metrics.average_time is not None:
-        costs.append(f"{metrics.average_time.total_seconds():.3g} s")
+        costs.append(duration(metrics.average_time.total_seconds()))
     lines = [f"Of {counted(metrics.total_executions, 'run')}, {' and '.join(parts)}."]
     lines += [f"A run takes on average {', '.join(costs)}."] if costs else []
     return [Insight(description=line, category="performance", evidence=evidence) for line in lines]

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from lessonbook.reflection.counting.counts import Counts, RunDigest
 from lessonbook.store import Store
+from lessonbook.store.failures import FailureStore
 
 BATCH_RUNS = 1000
 _STATE = "census"
@@ -68,6 +69,7 @@ def _update(
     changed = {seq: digest for seq, digest in recent.items() if seq not in weighted} | new
     rows = [(seq, digest.group if seq in weighted else None, digest.dump()) for seq, digest in changed.items()]
     store.digests.save(conn, scope, rows)
+    FailureStore(store).save(conn, scope, {seq: digest.failures for seq, digest in new.items()})
     store.scopes.save_state(conn, scope, _STATE, counts.dump())
 
 

@@ -74,12 +74,13 @@ class Teacher:
                 draft = draft.model_copy(update={"replaces": contradicted(*self._book, sample.tools, remedy.swap)})
             point = draft and self._offer(draft, support)
             points += [point] if point else []
+            mended = [episode for episode in remedy.episodes if episode.is_mended] or remedy.episodes
             summaries.append(
                 RemedySummary(
                     keys=sample.keys,
                     grounds=remedy.grounds,
                     fix=remedy.fix,
-                    evidence=[stored.run.id for stored in support[:EVIDENCE]],
+                    evidence=[episode.run.id for episode in mended[:EVIDENCE]],
                     runs=len(support),
                     lesson=point.id if point else None,
                     ends_with_failure=not remedy.prevents,

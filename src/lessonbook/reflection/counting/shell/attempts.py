@@ -53,6 +53,8 @@ class Attempt:
     worked: set[Change] = field(default_factory=set)
     """The mends with which the command ran to its end, if only to report a failing test."""
     got_past: bool = False
+    past_at: int | None = None
+    """The step that first got past the failure."""
     has_edited: bool = False
     """Whether a file had been changed when it did."""
     passed_by_itself: bool = False
@@ -92,6 +94,7 @@ class Attempt:
                 continue
             changes = {one for one in changes if one.kind == "program" or not is_other}
             self._note(changes, retry, call, has_edited)
+            self.past_at = self.past_at or index
             if not is_other:  # After another program, the next may do the job better.
                 return
 
