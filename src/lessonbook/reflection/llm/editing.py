@@ -17,6 +17,7 @@ from lessonbook.reflection.llm.budget import Budget
 from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS, support_draft
 from lessonbook.reflection.llm.excerpts import prompt_line
 from lessonbook.reflection.llm.remarks import Cause, Remark, stored_causes, successor_of
+from lessonbook.reflection.llm.selection import Compare
 from lessonbook.store import Store, StoredRun
 from lessonbook.store.backlog import BacklogStore
 from lessonbook.text.clipping import GAP
@@ -75,6 +76,7 @@ class Editor:
     curator: Curator
     scope: str
     samples: Samples
+    compare: Compare
 
     def offer(self, draft: LearningPoint, support: Sequence[StoredRun]) -> tuple[LearningPoint | None, bool]:
         """Returns the stored lesson, and whether it is new or newly live.
@@ -103,7 +105,7 @@ class Editor:
         return successor_of(self.store, self.scope, id)
 
     def are_alike(self, first: str, second: str) -> bool:
-        return bool(self.retriever.similarities([first], [second])[0, 0] >= MIN_MERGE_SIMILARITY)
+        return bool(self.compare([first], [second])[0, 0] >= MIN_MERGE_SIMILARITY)
 
     def pairs(self, ids: Sequence[str]) -> list[Pair]:
         """Pairs each of these lessons with those most similar to it. Each pair appears once."""
@@ -112,7 +114,7 @@ class Editor:
             if (new := self.store.lessons.find(self.scope, id)) and new.status != "retired":
                 nearest = self.retriever.nearest(self.scope, new, 4 * NEIGHBOURS)
                 others = [other for other in nearest if other.id not in ids[index:]][:NEIGHBOURS]
-                scores = self.retriever.similarities([new.lesson], [other.lesson for other in others])[0]
+                scores = self.compare([new.lesson], [other.lesson for other in others])[0]
                 pairs += [(new, old) for old, score in zip(others, scores, strict=True) if score >= MIN_PAIR_SIMILARITY]
         return pairs
 

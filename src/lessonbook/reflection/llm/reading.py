@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import batched
+from itertools import batched, islice
 
 from lessonbook.llm import Failure
 from lessonbook.records import MIN_GROUPS, LearningPoint
@@ -112,7 +112,7 @@ class Reader:
 
     def pool(self, selection: Selection) -> None:
         """Asks whether the failed runs that are most like those behind a new, pending lesson show its cause too."""
-        wanted = list(self._wanted(selection))
+        wanted = list(islice(self._wanted(selection), MAX_RUNS_SHOWN))
         budget = self._calls.budget
         batch: list[Pooling] = []
         while wanted and len(batch) < (1 if budget.is_large else MAX_POOLING_PROMPTS):

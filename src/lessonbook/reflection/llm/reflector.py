@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import asdict
+from functools import partial
 
 from lessonbook.lessons.borrowing import Samples
 from lessonbook.lessons.curator import Curator, citation_fields
@@ -57,8 +58,8 @@ class LlmReflector:
         self, scope: str, type: ReflectionType, *, judge: bool, dry_run: bool, stop: threading.Event
     ) -> LlmFindings:
         """Processes the backlog, and returns all findings so far. The caller holds the scope's lease."""
-        samples = Samples()
-        editor = Editor(self._store, self._retriever, self._curator.sharing(samples), scope, samples)
+        samples, compare = Samples(), partial(self._retriever.similarities, cache={})
+        editor = Editor(self._store, self._retriever, self._curator.sharing(samples), scope, samples, compare)
         calls = ModelCalls(self._client, dry_run=dry_run, stop=stop)
         session = LlmSession(editor, calls)
         session.run(type, self._report if judge else None)

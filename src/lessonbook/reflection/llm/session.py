@@ -121,7 +121,7 @@ class LlmSession:
                 return
 
     def _selection(self) -> Selection:
-        return self.backlog.selection(self._editor.retriever.similarities)
+        return self.backlog.selection(self._editor.compare)
 
     def _live_lessons(self) -> set[str]:
         points = (point for origin in MODEL_ORIGINS for point in self._store.lessons.written_by(self._scope, origin))
