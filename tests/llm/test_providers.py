@@ -1,4 +1,4 @@
-"""What providers and local servers do, in the shapes of their documented responses."""
+"""What providers and local servers do, in the response shapes that their SDKs parse. The numbers are made up."""
 
 import time
 
