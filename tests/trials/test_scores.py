@@ -2,8 +2,11 @@ import json
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lessonbook import Experience
+from lessonbook.records.scores import Scale, SeenScores, strays
 from tests.trials.books import TASK, add, open_book, play
 
 SCALES = {
@@ -39,10 +42,12 @@ def test_every_way_in_reads_a_score_alike(bad, good, location, tmp_path):
         assert book.faults == {}
 
 
-@pytest.mark.parametrize(("without", "given", "lift"), [((3, 4), (5, 5), 0.375), ((0.0, 0.1), (0.3, 0.5), 0.35)])
-def test_a_trial_counts_a_score_by_its_place_on_the_scale(book, without, given, lift):
+@pytest.mark.parametrize(
+    ("without", "with_it", "lift"), [((3, 4), (5, 5), 0.375), ((0.0, 0.1), (0.3, 0.5), 0.35), ((-1, 0), (0, 1), 0.5)]
+)
+def test_a_trial_counts_a_score_by_its_place_on_the_scale(book, without, with_it, lift):
     id, rng = add(book), random.Random(1)
-    play(book, 200, lambda shown: rng.choice(given if shown else without), field="score")
+    play(book, 200, lambda shown: rng.choice(with_it if shown else without), field="score")
     effect = book.effect(id)
     assert (effect.verdict, effect.lift) == ("helps", pytest.approx(lift, abs=0.1))
 
@@ -63,3 +68,27 @@ def test_correcting_a_score_that_was_off_the_scale_corrects_the_others(book):
     assert book.experience("run0").success is False
     book.feedback("run2", score=4)
     assert [run.success for run in book.experiences()] == [True] * 3
+
+
+@pytest.mark.parametrize("stray", [44, 1e300, -400])
+def test_a_stray_score_changes_no_other_outcome(location, stray):
+    with open_book(location) as book:
+        id = add(book)
+        play(book, 120, lambda shown: 5 if shown else 2, field="score")
+        before = [run.success for run in book.experiences()]
+        play(book, 1, lambda shown: stray, name="stray", field="score")
+        assert [run.success for run in book.experiences()] == [*before, stray > 0]
+        assert book.lesson(id).status == "proven"
+
+
+def test_a_stray_among_the_first_scores_is_outvoted(book):
+    play(book, 1, lambda shown: 44, name="stray", field="score")
+    play(book, 9, lambda shown: 4, field="score")
+    assert [run.success for run in book.experiences()] == [True] * 10
+
+
+@given(st.lists(st.floats(-200, 200), min_size=1, max_size=40), st.integers(1, 100))
+def test_keeping_only_the_ends_gives_the_scale_of_all_scores(some, repeats):
+    scores = sorted(some * repeats)
+    skipped = strays(len(scores))
+    assert SeenScores(some * repeats).scale == Scale.holding(scores[skipped], scores[-1 - skipped])

@@ -1,15 +1,25 @@
-"""The scores that stand in for an outcome, because none was reported with them."""
+"""The scores that stand in for an outcome, because none was reported with them.
+
+`top` names the scale on which a score was last read: its top or, if it has zero in its middle, its bottom.
+"""
 
 import sqlalchemy as sa
 
-from lessonbook.records.scores import grade, is_success, top_of_scale
+from lessonbook.records.scores import MAX_COUNTED, Scale, strays
 from lessonbook.store.schema import scores
 
 _OF_RUN = scores.c.seq == sa.bindparam("number")
 _REMOVE = scores.delete().where(_OF_RUN)
-_READ = sa.select(scores.c.score, scores.c.top).where(_OF_RUN, scores.c.top > 0)
+_READ = sa.select(scores.c.score, scores.c.top).where(_OF_RUN, scores.c.top != 0)
 _IN_SCOPE = scores.c.scope == sa.bindparam("name")
-_HIGHEST = sa.select(sa.func.max(scores.c.score)).where(_IN_SCOPE)
+_SCORES = sa.select(scores.c.score).where(_IN_SCOPE)
+_COUNT = sa.select(sa.func.count()).select_from(_SCORES.limit(MAX_COUNTED).subquery())
+_ENDS = sa.select(
+    *(
+        sa.func.coalesce(_SCORES.order_by(order).limit(1).offset(sa.bindparam("strays")).scalar_subquery(), 0.0)
+        for order in (scores.c.score, scores.c.score.desc())
+    )
+)
 # Each is one range of an index, so that the scores which stay as they are cost nothing.
 _RESCALE = [
     scores.update().where(_IN_SCOPE, differs).values(top=sa.bindparam("new")).returning(scores.c.seq, scores.c.score)
@@ -28,11 +38,14 @@ def add(conn: sa.Connection, scope: str, seq: int, score: float) -> None:
 
 def grade_of(conn: sa.Connection, seq: int) -> float | None:
     row = conn.execute(_READ, {"number": seq}).first()
-    return None if row is None else grade(row.score, row.top)
+    return None if row is None else Scale.holding(min(row.top, 0), abs(row.top)).grade(row.score)
 
 
 def rescale(conn: sa.Connection, scope: str) -> dict[int, bool]:
     """Reads the scores on the scope's present scale. Returns the outcomes of the runs for which that scale is new."""
-    top = top_of_scale(conn.scalar(_HIGHEST, {"name": scope}) or 0.0)
+    count = conn.execute(_COUNT, {"name": scope}).scalar_one()
+    lowest, highest = conn.execute(_ENDS, {"name": scope, "strays": strays(count)}).one()
+    scale = Scale.holding(lowest, highest)
+    top = scale.bottom if scale.bottom < 0 else scale.top
     rows = [row for update in _RESCALE for row in conn.execute(update, {"name": scope, "new": top})]
-    return {seq: is_success(score, top) for seq, score in rows}
+    return {seq: scale.is_success(score) for seq, score in rows}
