@@ -25,6 +25,7 @@ from lessonbook.reflection.lease import lease
 from lessonbook.settings import Settings
 from lessonbook.store import Store
 from lessonbook.store.backlog import BacklogStore
+from lessonbook.store.queries import Queries
 
 if TYPE_CHECKING:
     from lessonbook.llm import Client
@@ -85,6 +86,7 @@ class ReflectionRunner:
                 vet_old_lessons(self._store, scope)
                 prune(self._store, self._curator, scope)
             change, forgetting = self._store.scopes.change(scope), self._store.scopes.forget_marker(scope)
+            _, revision = self._store.lessons.revision(scope)
             result = self._counting.on_book(scope, type, stop, store=not dry_run)
             if not self._llm and not dry_run:
                 noted = self._counting.on_notes(scope, _checkpoint(self._store.scopes.state(scope, _REFLECTED))[0])
@@ -103,6 +105,8 @@ class ReflectionRunner:
             result = _timed(result, began, stop)
             if dry_run:
                 return result
+            learned = ReflectionDetails(new_lessons=Queries(self._store).count_learned(scope, revision))
+            result = result.model_copy(update={"metadata": result.metadata | learned.as_dict()})
             with self._store.write(scope) as conn:
                 if self._store.scopes.change(scope) >= max(change, 1):  # Otherwise the scope is empty or was erased.
                     self._store.reflections.add(conn, scope, result)

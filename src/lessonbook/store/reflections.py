@@ -38,6 +38,7 @@ class ReflectionStore:
             exclude={"learning_points": {"__all__": {"examples", "worked"}}}, fallback=str
         )
         row = {"scope": scope, "id": result.id, "result": full_result, **summary._asdict()}
+        row["on_book"] = "new_runs" in result.metadata
         conn.execute(self._db.insert(reflections).on_conflict_do_nothing(), row)
         newest_first = sa.select(reflections.c.number).filter_by(scope=scope).order_by(reflections.c.number.desc())
         if oldest := conn.scalar(newest_first.offset(MAX_FULL_RESULTS).limit(1)):
