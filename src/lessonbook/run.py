@@ -27,6 +27,7 @@ from lessonbook.records import (
     PlannedCallInTurn,
     Step,
     Turn,
+    Warned,
     as_text,
     new_id,
     now,
@@ -111,6 +112,7 @@ class Run:
         self._origin = origin
         self._lock = threading.Lock()
         self._turns: list[Turn] = []
+        self._warned: list[Warned] = []
         self._final_fields: dict[str, Any] = {}
         self._notes: list[str] = []
         self._started_at, self._start_counter = now(), time.perf_counter()
@@ -195,7 +197,9 @@ class Run:
         """
         try:
             briefing = self._briefing or self.briefing
-            return briefing.warning(tool, arguments, self.firing) if briefing.checks_for(tool) else ""
+            if warning := briefing.warning(tool, arguments, self.firing) if briefing.checks_for(tool) else "":
+                self._warned.append(Warned(tool=tool, arguments=snapshot(arguments), after=len(self.steps)))
+            return warning
         except Exception as error:  # noqa: BLE001 - the agent must go on.
             self.recorder.backend.faults.note("check a call", error)
             return ""
@@ -318,6 +322,7 @@ class Run:
             instructions=as_text(self.instructions),
             steps=self.steps,
             turns=self._turns,
+            warned=self._warned or None,
             notes=self._notes,
             tokens=self.tokens,
             cost=self.cost,

@@ -5,7 +5,7 @@ As a step, such a call would teach the agent to repeat what a person has decline
 
 from itertools import accumulate, compress
 
-from lessonbook.records import Experience, Step, Turn, as_text
+from lessonbook.records import Experience, Step, Turn, Warned, as_text
 from lessonbook.text.injection import is_warning
 from lessonbook.text.interruptions import is_pause, is_put_off, is_refusal
 
@@ -15,7 +15,7 @@ def was_made(step: Step) -> bool:
 
 
 def without_unmade_calls(run: Experience) -> Experience:
-    """A declined call becomes a turn of the user. One that was paused, cancelled or warned of is left out."""
+    """A declined call becomes a turn of the user. One that was warned of joins `warned`. Others are left out."""
     if run.error and is_pause(run.error):
         run = run.model_copy(update={"error": None, "success": run.success or None})
     if all(made := list(map(was_made, run.steps))):
@@ -26,11 +26,18 @@ def without_unmade_calls(run: Experience) -> Experience:
         if _is_declined(step)
     ]
     made_before = [0, *accumulate(made)]
-    turns = [
-        turn.model_copy(update={"after": made_before[min(turn.after, len(made))]})
-        for turn in sorted([*refusals, *run.turns], key=lambda turn: turn.after)
+    warned = run.warned or [
+        Warned(tool=step.tool, arguments=step.arguments, after=index)
+        for index, step in enumerate(run.steps)
+        if is_warning(step)
     ]
-    return run.model_copy(update={"steps": list(compress(run.steps, made)), "turns": turns})
+
+    def placed[Event: (Turn, Warned)](events: list[Event]) -> list[Event]:
+        ordered = sorted(events, key=lambda event: event.after)
+        return [event.model_copy(update={"after": made_before[min(event.after, len(made))]}) for event in ordered]
+
+    steps, turns = list(compress(run.steps, made)), placed([*refusals, *run.turns])
+    return run.model_copy(update={"steps": steps, "turns": turns, "warned": placed(warned) or None})
 
 
 def _is_declined(step: Step) -> bool:

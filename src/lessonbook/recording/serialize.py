@@ -25,7 +25,7 @@ _UNREDACTED_FIELDS = ("success", "duration", "score", "judged", "tokens", "cost"
 _KEY_FIELDS = ("id", "timestamp", "group", "user")
 _REDACTED_FIELDS = tuple(name for name in Experience.model_fields if name not in (*_UNREDACTED_FIELDS, *_KEY_FIELDS))
 """Every other field, so that a new one is stored and redacted without a change here."""
-_LEFT_OUT_IF_NONE = frozenset({"user", "model", "cost", "merged_ids"})
+_LEFT_OUT_IF_NONE = frozenset({"user", "model", "cost", "merged_ids", "warned"})
 """So that a run without them keeps the fingerprint that it had in format 1."""
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 

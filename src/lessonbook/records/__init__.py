@@ -23,7 +23,17 @@ from lessonbook.records.reflections import (
     ReflectionType,
     Subject,
 )
-from lessonbook.records.runs import Experience, ImportResult, Outcome, RunSummary, Skipped, Step, Turn, trial_unit
+from lessonbook.records.runs import (
+    Experience,
+    ImportResult,
+    Outcome,
+    RunSummary,
+    Skipped,
+    Step,
+    Turn,
+    Warned,
+    trial_unit,
+)
 from lessonbook.records.trials import Exposure
 
 __all__ = [
@@ -57,6 +67,7 @@ __all__ = [
     "Step",
     "Subject",
     "Turn",
+    "Warned",
     "as_text",
     "describe_invalid_fields",
     "digest",

@@ -91,11 +91,13 @@ def joined(first: Experience, later: Sequence[tuple[Experience, int]]) -> Experi
     """Makes one run of a conversation's parts. Each later one comes with the number of steps that it has again."""
     steps, turns, context = list(first.steps), list(first.turns), dict(first.context)
     instructions = dict.fromkeys(first.instructions.split("\n\n"))
+    warned = list(first.warned or ())
     parts = [first, *(part for part, _ in later)]
     for earlier, (part, repeated) in zip(parts, later, strict=False):
         del steps[max(len(steps) - repeated, 0) :]
         turns += _turns_between(earlier, part, len(steps))
         turns += [turn.model_copy(update={"after": turn.after + len(steps)}) for turn in part.turns]
+        warned += [call.model_copy(update={"after": call.after + len(steps)}) for call in part.warned or ()]
         steps += part.steps
         context |= part.context
         instructions |= dict.fromkeys(part.instructions.split("\n\n"))
@@ -104,6 +106,7 @@ def joined(first: Experience, later: Sequence[tuple[Experience, int]]) -> Experi
         update={
             "steps": steps,
             "turns": turns,
+            "warned": warned or None,
             "context": context,
             "instructions": "\n\n".join(filter(None, instructions)),
             "output": answered.output,

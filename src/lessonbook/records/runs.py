@@ -43,6 +43,14 @@ class Turn(Record):
     after: int = 0
 
 
+class Warned(Record):
+    """A call that a check stopped. `after` is the number of steps that came before it."""
+
+    tool: str
+    arguments: Any = None
+    after: int = 0
+
+
 class Experience(Record):
     """The record of one run of an agent.
 
@@ -58,6 +66,7 @@ class Experience(Record):
         timestamp: When the run started, in UTC.
         steps: The tool calls, in order.
         turns: The messages that followed the task.
+        warned: The calls that were warned of, and so were not made.
         instructions: The agent's system prompt.
         group: Ties attempts at one task together. Without it, runs whose user said the same form a group.
         user: The person that the run is for. It never reaches a prompt, and `forget(user=…)` erases their runs.
@@ -87,6 +96,7 @@ class Experience(Record):
     timestamp: Moment = Field(default_factory=now)
     steps: list[Step] = Field(default_factory=list)
     turns: list[Turn] = Field(default_factory=list)
+    warned: list[Warned] | None = None
     instructions: str = ""
     group: str | None = None
     user: str | None = None
