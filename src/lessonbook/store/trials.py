@@ -14,6 +14,8 @@ from lessonbook.store.schema import exposures, lessons, prompts, trials
 
 USAGE_COLUMNS = {"tool_calls": "tool_calls", "tokens": "used_tokens", "cost": "cost", "seconds": "seconds"}
 """The column for each measure of what a run uses."""
+ALL_RUNS = range(2**63 - 1)
+"""Run numbers."""
 
 
 @dataclass(slots=True)
@@ -191,9 +193,9 @@ class TrialStore:
             applied, succeeded = conn.execute(query).one()
         return int(applied or 0), int(succeeded or 0)
 
-    def tokens(self, scope: str) -> tuple[int, int]:
+    def tokens(self, scope: str, numbers: range = ALL_RUNS) -> tuple[int, int]:
         """Returns the number of runs with an eligible lesson, and the tokens that lessons added to their prompts."""
-        query = sa.select(sa.func.count(), sa.func.sum(prompts.c.tokens)).where(prompts.c.scope == scope)
+        query = sa.select(sa.func.count(), sa.func.sum(prompts.c.tokens)).where(_prompts_of(scope, numbers))
         with self._db.read() as conn:
             runs, tokens = conn.execute(query).one()
         return runs, int(tokens or 0)
@@ -202,7 +204,7 @@ class TrialStore:
         """Returns whether more than this many runs have had an eligible lesson."""
         return bool(self._db.rows(_NTH_PROMPT, scope=scope, skip=than))
 
-    def book_sums(self, scope: str) -> dict[str, tuple[WeightedSums, WeightedSums]]:
+    def book_sums(self, scope: str, numbers: range = ALL_RUNS) -> dict[str, tuple[WeightedSums, WeightedSums]]:
         """Returns each measure's sums over the runs that saw a drawn lesson, and over those that saw none.
 
         The second are weighted by the odds against seeing none, so that they stand for the same tasks as the first.
@@ -215,17 +217,21 @@ class TrialStore:
         ]
         shown = [
             WeightedSums(int(count), count, total, count, total, squares)
-            for count, total, squares in self._sums(scope, False, plain)
+            for count, total, squares in self._sums(scope, numbers, False, plain)
         ]
-        none = [WeightedSums(int(count), *rest) for count, *rest in self._sums(scope, True, weighted)]
+        none = [WeightedSums(int(count), *rest) for count, *rest in self._sums(scope, numbers, True, weighted)]
         return dict(zip(_MEASURES, zip(shown, none, strict=True), strict=True))
 
     def _sums(
-        self, scope: str, saw_none: bool, sums: Sequence[Sequence[sa.ColumnElement[Any]]]
+        self, scope: str, numbers: range, saw_none: bool, sums: Sequence[Sequence[sa.ColumnElement[Any]]]
     ) -> Iterator[tuple[float, ...]]:
-        query = sa.select(*chain(*sums)).where(prompts.c.scope == scope, prompts.c.saw_none == saw_none)
+        query = sa.select(*chain(*sums)).where(_prompts_of(scope, numbers), prompts.c.saw_none == saw_none)
         with self._db.read() as conn:
             return batched([float(total or 0) for total in conn.execute(query).one()], len(sums[0]), strict=True)
+
+
+def _prompts_of(scope: str, numbers: range) -> sa.ColumnElement[bool]:
+    return (prompts.c.scope == scope) & (prompts.c.seq >= numbers.start) & (prompts.c.seq < numbers.stop)
 
 
 def _weighted_terms(weight: sa.ColumnElement[Any], value: sa.ColumnElement[Any]) -> list[sa.ColumnElement[Any]]:

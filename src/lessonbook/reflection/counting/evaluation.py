@@ -7,6 +7,7 @@ from lessonbook.records import Evaluation, Improvement, Insight, LearningPoint, 
 from lessonbook.reflection.counting.counts import ALL, Counts
 from lessonbook.reflection.details import EvaluationDetails, RunTotals, Section
 from lessonbook.stats import wilson
+from lessonbook.text.figures import duration, percent
 from lessonbook.text.plurals import counted
 
 GOOD_SUCCESS = 0.8
@@ -71,8 +72,8 @@ def evaluate_metrics(metrics: PerformanceMetrics) -> Evaluation:
 
     runs, rate, errors, time = metrics.total_executions, metrics.success_rate, metrics.error_rate, metrics.average_time
     if rate is not None:
-        add_rate("strengths" if rate >= GOOD_SUCCESS else "weaknesses", f"{rate:.0%} of runs succeed.")
-        if rate < 1:
+        add_rate("strengths" if rate >= GOOD_SUCCESS else "weaknesses", f"{percent(rate)} of runs succeed.")
+        if rate < 0.99:
             swot["opportunities"].append(f"Up to {100 * (1 - rate):.0f} points of success are left to gain.")
         if rate < 0.5:
             swot["threats"].append("Most runs fail, so users cannot rely on the agent.")
@@ -80,12 +81,12 @@ def evaluate_metrics(metrics: PerformanceMetrics) -> Evaluation:
         swot["threats"].append("No run has a reported outcome, so wrong answers go unnoticed.")
     if runs or errors:
         if errors > FEW_ERRORS:
-            add_rate("weaknesses", f"{errors:.0%} of runs hit an error.")
+            add_rate("weaknesses", f"{percent(errors)} of runs hit an error.")
         elif rate is None or rate >= 0.5:  # Where most runs fail, a lack of errors only hides why.
-            add_rate("strengths", f"{1 - errors:.0%} of runs have no error.")
+            add_rate("strengths", f"{percent(1 - errors)} of runs have no error.")
     if time is not None and not FAST < time < SLOW:
         swot["strengths" if time <= FAST else "weaknesses"].append(
-            f"A run takes {time.total_seconds():.3g} s on average."
+            f"A run takes {duration(time.total_seconds())} on average."
         )
     if runs < FEW_RUNS:
         swot["threats"].append(f"Only {counted(runs, 'run')}: too few to judge by.")
@@ -101,7 +102,7 @@ def evaluate_runs(
     def lines(*categories: str) -> list[str]:
         return [insight.description for insight in insights if insight.category in categories][:MAX_LINES]
 
-    opportunities = [f"Teach the agent: {point.lesson}" for point in lessons if point.status != "retired"]
+    opportunities = [f"Teach the agent: {point.lesson}" for point in lessons if point.status == "pending"]
     restates = EvaluationDetails.from_dict(base.details).restates
     restates.update((line, "failures") for line in lines("failure"))
     restates.update((line, "lessons") for line in opportunities[:MAX_LINES])
