@@ -1,9 +1,13 @@
 """How long every route takes, API and pages, on a small and a large book, through a real server on loopback.
 
     python -m benchmarks.route_latency [--runs 10000] [--lessons 10000]
+    python -m benchmarks.route_latency --pages [--runs 100000] [--lessons 20] [--keep FOLDER]
 
 The options size the large book. The runs are simulated, and lessons are matched by words alone. It prints a Markdown
 table of milliseconds, and fails if a request fails or if the server has a route that was not asked.
+
+With --pages it asks only for the pages, in turns on a book of 1,000 runs and a large one with as many lessons, and
+records a run before each round, as on a live server. It fails if a page takes over three times as long on the large.
 """
 
 import argparse
@@ -15,7 +19,7 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -31,6 +35,7 @@ from lessonbook.server.listening import address, listen, server_for
 SCOPE, TOKEN, BATCH = "default", "benchmark", 1000
 SMALL = {"runs": 100, "lessons": 20}
 ROUNDS = 5
+PAGE_RUNS, PAGE_ROUNDS, MAX_RATIO = 1000, 15, 3
 LONG_AGO = "2000-01-01T00:00:00Z"
 FAILED = {"tool": "order", "arguments": {"id": 7}, "error": "the order is not loaded"}
 
@@ -68,6 +73,7 @@ def fill(book, runs, lessons):
                 ]
                 backend.record(SCOPE, serialize_run(run, book.backend.redactor), exposures, 60, 60.0)
     book.reflect()
+    backend.store.search.catch_up(SCOPE)
 
 
 class Timer:
@@ -125,7 +131,17 @@ def agents_routes(ask, point):
 
 
 def reading_routes(ask, point):
-    for path in ("scopes", "runs", "export", "lessons", "effects", "effects/overall", "applications", "report"):
+    for path in (
+        "scopes",
+        "runs",
+        "runs/count",
+        "export",
+        "lessons",
+        "effects",
+        "effects/overall",
+        "applications",
+        "report",
+    ):
         ask(f"GET /v1/{path}")
     for path in ("run", "run/step-count", "run/exposures"):
         ask(f"GET /v1/{path}", id="run-1")
@@ -160,13 +176,20 @@ def reflection_routes(ask, point):
     ask("GET /v1/reflections/figures")
 
 
-def pages(ask, point, runs, lessons):
+def pages(ask, point, lessons):
     for path in ("", "failures", "evaluation", "lessons", "runs", "try", "history", "spend", "scopes", "report.html"):
         ask(f"GET /{path}")
     ask("GET /lessons", "search", q=point.lesson.split()[0])
     ask("GET /runs", "search without a hit", q="found nowhere")
-    for path, rows in (("lessons", lessons), ("history", lessons), ("runs", runs)):
-        ask(f"GET /{path}", "last page", page=max(1, rows // 25))
+    ask("GET /runs", "search for a rare pair of words", q=" ".join(point.lesson.split()[:2]))
+    ask("GET /runs", "search for a word in 30% of runs", q="loaded")
+    ask("GET /runs", "search for the start of an id", q="run-99")
+    ask("GET /runs", "failed", failed=1)
+    ask("GET /runs", "last page", before=26)
+    for path in ("lessons", "history"):
+        ask(f"GET /{path}", "last page", page=max(1, lessons // 25))
+    kind = re.search(r"/failure\?.*?kind=(\w+)", ask.http.get("/failures").text)[1]
+    ask("GET /failure", kind=kind)
     ask("GET /lesson", id=point.id)
     ask("GET /run", id="run-1")
     ask("GET /rollback", "all lessons", to=LONG_AGO)
@@ -220,31 +243,65 @@ def measure(location, runs, lessons, rounds=ROUNDS):
             for _ in range(rounds):
                 for walk in (agents_routes, reading_routes, review_routes, reflection_routes):
                     walk(ask, point)
-                pages(ask, point, runs, lessons)
+                pages(ask, point, lessons)
             sweeping_routes(ask)
     require_all(app, {route for route, _ in ask.times})
     return ask.times
 
 
+def measure_pages(folder, sizes, lessons, rounds=PAGE_ROUNDS):
+    """The times of the pages on a book of each size. A book that is in the folder already is used again."""
+    with ExitStack() as stack:
+        timers = []
+        for runs in sizes:
+            location = folder / f"{runs}-runs-{lessons}-lessons.db"
+            is_new = not location.exists()
+            book = stack.enter_context(Lessonbook(location, embedder=None, background=False))
+            if is_new:
+                fill(book, runs, lessons)
+            http = stack.enter_context(client_of(create_app(book, TOKEN)))
+            timers.append((Timer(http), book.backend.store.lessons.all(SCOPE)[0]))
+        for _ in range(rounds):
+            for ask, point in timers:
+                ticket = ask.http.post("/v1/runs/start", json={"task": point.examples[0]}).json()["ticket"]
+                ask.http.post("/v1/runs/finish", json={"ticket": ticket, "success": True}).raise_for_status()
+                pages(ask, point, lessons)
+    return [ask.times for ask, _ in timers]
+
+
+def cpu_ratio(small, large):
+    few, many = (statistics.median(cpu for _, cpu in times) for times in (small, large))
+    return many / few
+
+
 def table(small, large):
-    yield "| Route | Small | Large | Large, CPU | Large, first call |"
-    yield "|---|--:|--:|--:|--:|"
+    yield "| Route | Small | Large | Large, CPU | Large, first call | CPU, large over small |"
+    yield "|---|--:|--:|--:|--:|--:|"
     for route, note in sorted(large, key=lambda key: ("/v1/" not in key[0], key[0].split()[::-1], key[1])):
         [few, _], [elapsed, cpu] = (zip(*times[route, note], strict=True) for times in (small, large))
         figures = [*map(statistics.median, (few, elapsed, cpu)), elapsed[0]]
+        figures.append(cpu_ratio(small[route, note], large[route, note]))
         name = f"`{route}`, {note}" if note else f"`{route}`"
         yield f"| {name} | {' | '.join(f'{figure:,.{int(figure < 10)}f}' for figure in figures)} |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=10_000)
-    parser.add_argument("--lessons", type=int, default=10_000)
+    parser.add_argument("--runs", type=int)
+    parser.add_argument("--lessons", type=int)
+    parser.add_argument("--pages", action="store_true")
+    parser.add_argument("--keep", type=Path, help="a folder in which --pages keeps its books")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        small = measure(Path(folder) / "small.db", **SMALL)
-        large = measure(Path(folder) / "large.db", options.runs, options.lessons)
+        if options.pages:
+            sizes = PAGE_RUNS, options.runs or 100_000
+            small, large = measure_pages(options.keep or Path(folder), sizes, options.lessons or SMALL["lessons"])
+        else:
+            small = measure(Path(folder) / "small.db", **SMALL)
+            large = measure(Path(folder) / "large.db", options.runs or 10_000, options.lessons or 10_000)
     print(*table(small, large), sep="\n")
+    if options.pages and (slow := [key for key in large if cpu_ratio(small[key], large[key]) > MAX_RATIO]):
+        raise SystemExit(f"Over {MAX_RATIO} times as slow: {'; '.join(' '.join(key).strip() for key in slow)}.")
 
 
 if __name__ == "__main__":

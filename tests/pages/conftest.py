@@ -35,7 +35,7 @@ def browser():
 @pytest.fixture
 def sign_in(browser):
     """Gives a signed-in tab. A test fails if it ran a script, broke the content policy, or asked another host."""
-    with browser.new_context() as context:
+    with browser.new_context(ignore_https_errors=True) as context:
         complaints = []
 
         def sign_in(server, token=TOKEN):

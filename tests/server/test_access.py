@@ -122,7 +122,7 @@ def test_tokens_and_sessions_hold_on_every_server_until_revoked(server, stranger
     cookie = signed.headers["set-cookie"]
     assert signed.headers["location"] == "/" and "HttpOnly" in cookie and "SameSite" in cookie
     disk = on_disk()
-    assert token.encode() not in disk and stranger.cookies["lessonbook_session"].encode() not in disk
+    assert token.encode() not in disk and stranger.cookies[cookie.partition("=")[0]].encode() not in disk
     with serving(location) as other:
 
         def statuses():
@@ -142,7 +142,8 @@ def test_a_browser_is_sent_to_sign_in_and_writes_only_from_our_pages(server, str
     for headers in ({}, {"origin": "null"}, {"origin": "http://127.0.0.1:1"}, {"sec-fetch-site": "same-site"}):
         assert stranger.post("/v1/reflect", headers=headers).status_code == 403
     assert stranger.post("/v1/reflect", headers={"origin": server.url}).status_code == 200
-    cookie = f"lessonbook_session={stranger.cookies['lessonbook_session']}"
+    cookie = "; ".join(map("=".join, stranger.cookies.items()))
+    assert stranger.get("/v1/runs", headers={"cookie": cookie}).status_code == 200
     stranger.post("/sign-out", headers={"sec-fetch-site": "same-origin"})
     assert stranger.get("/v1/runs", headers={"cookie": cookie}).status_code == 401
 
@@ -168,4 +169,4 @@ def test_size_is_limited_however_the_body_comes(server):
             "/v1/recall", content=content, headers={"content-type": "application/json"} | headers
         )
         assert response.status_code == status
-    assert server.http.post("/sign-in", data={"token": "x" * 20_000}).status_code == 413
+    assert server.http.post("/sign-in", data={"token": "x" * 300_000}).status_code == 413

@@ -2,12 +2,17 @@
 
 import pytest
 
-from benchmarks.route_latency import measure, require_all, table
+from benchmarks.route_latency import measure, measure_pages, require_all, table
 
 
 def test_every_route_is_timed(tmp_path):
     times = measure(tmp_path / "book.db", runs=10, lessons=5, rounds=1)
     assert len(list(table(times, times))) == 2 + len(times)
+
+
+def test_the_pages_are_timed_on_both_books(tmp_path):
+    small, large = measure_pages(tmp_path, sizes=(10, 20), lessons=5, rounds=1)
+    assert ("GET /failure", "") in small.keys() & large.keys()
 
 
 def test_a_route_that_is_not_timed_is_named(server):

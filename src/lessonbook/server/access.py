@@ -10,6 +10,7 @@ our own pages, so a form needs no CSRF token. It also keeps agents' tokens out o
 
 import hmac
 import time
+from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Request
@@ -22,7 +23,8 @@ from lessonbook.records import LearningPoint
 from lessonbook.settings import checked_scope
 from lessonbook.store.tokens import TOKEN_CACHE_S, Principal, TokenStore, hashed, new_secret
 
-COOKIE = "lessonbook_session"
+COOKIE_PREFIX = "lessonbook_session"
+MAX_COOKIES = 20
 SESSION_TTL_S = 12 * 3600
 OWNER = Principal(name="admin", role="admin")
 """Whoever has the token that the server was started with."""
@@ -49,7 +51,12 @@ class Authenticator:
             self._cache[hashed(token)] = principal, until
         return principal
 
-    def by_cookie(self, cookie: str) -> Principal | None:
+    def sessions(self, cookies: Mapping[str, str]) -> dict[str, Principal]:
+        """Returns, by the cookie's name, who is signed in here. Servers on the host's other ports send theirs too."""
+        names = [name for name in cookies if name.startswith(COOKIE_PREFIX)][-MAX_COOKIES:]
+        return {name: caller for name in names if (caller := self._by_cookie(cookies[name]))}
+
+    def _by_cookie(self, cookie: str) -> Principal | None:
         if (token := self._tokens.session(hashed(cookie))) is None:
             return None
         return OWNER if hmac.compare_digest(token, self._salted(cookie)) else self._tokens.find(token)
@@ -66,6 +73,11 @@ class Authenticator:
     def _salted(self, cookie: str) -> str:
         # A person may have chosen the server's own token, so the database gets nothing to test guesses against.
         return hashed(cookie + self._owner_hash)
+
+
+def cookie_name(cookie: str) -> str:
+    """Each session has its own, since a browser keeps one cookie of a name for all the ports of a host."""
+    return f"{COOKIE_PREFIX}_{hashed(cookie)[:8]}"
 
 
 def permitted_scope(caller: Principal, scope: str | None) -> str:

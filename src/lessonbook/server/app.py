@@ -15,12 +15,15 @@ from starlette.exceptions import HTTPException
 from lessonbook.backends import require_local
 from lessonbook.book import Lessonbook
 from lessonbook.errors import LessonbookError, UsageError
+from lessonbook.report.html.figures import Figures
 from lessonbook.server import api, metrics, pages, sign_in
 from lessonbook.server.access import Authenticator
 from lessonbook.server.collector import Collector
 from lessonbook.server.executor import AgentExecutor
 from lessonbook.server.middleware import MAX_BODY_BYTES, AccessMiddleware
-from lessonbook.server.problems import Problem, error_response
+from lessonbook.server.problems import Problem
+from lessonbook.server.refusals import refusal
+from lessonbook.store import Store
 from lessonbook.store.tokens import TokenStore
 
 SWEEP_INTERVAL_S = 15.0
@@ -46,6 +49,7 @@ def create_app(
     app.state.book, app.state.backend = book, backend
     app.state.authenticator = Authenticator(TokenStore(backend.store), token)
     app.state.executor = AgentExecutor(backend)
+    app.state.figures = Figures(backend.store)
     app.state.collector = Collector(backend)
     app.state.metrics = metrics.Metrics(book)
     app.state.reflections = weakref.WeakValueDictionary()
@@ -55,6 +59,7 @@ def create_app(
         executor=app.state.executor,
         hosts=hosts,
         max_body_bytes=max_body_bytes,
+        refuse=refusal,
     )
     app.add_middleware(metrics.TimingMiddleware, metrics=app.state.metrics)
     for kind in (LessonbookError, HTTPException, RequestValidationError, Exception):
@@ -89,7 +94,17 @@ async def _sweep(app: FastAPI) -> None:
             await asyncio.to_thread(app.state.collector.sweep)
         except Exception as error:  # noqa: BLE001 - the task must outlive any fault.
             app.state.backend.faults.note("make runs of quiet traces", error)
+        try:
+            await asyncio.to_thread(_index_runs, app.state.backend.store)
+        except Exception as error:  # noqa: BLE001 - likewise.
+            app.state.backend.faults.note("index runs for search", error)
         await asyncio.sleep(SWEEP_INTERVAL_S)
+
+
+def _index_runs(store: Store) -> None:
+    """So that a first search does not wait for the index."""
+    for scope in store.scopes.names():
+        store.search.catch_up(scope)
 
 
 async def _health() -> dict[str, str]:
@@ -97,4 +112,4 @@ async def _health() -> dict[str, str]:
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:
-    return error_response(error)
+    return refusal(request, error)

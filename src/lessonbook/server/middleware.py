@@ -4,26 +4,26 @@ import gzip
 import io
 import ipaddress
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lessonbook import defaults
 from lessonbook.errors import LessonbookError
-from lessonbook.server.access import COOKIE, Authenticator, permitted_scope, require_admin
+from lessonbook.server.access import Authenticator, permitted_scope, require_admin
 from lessonbook.server.executor import AgentExecutor
-from lessonbook.server.problems import error_response
 from lessonbook.store.tokens import Principal
 
 PUBLIC_PATHS = ("/healthz", "/sign-in")
 MAX_BODY_BYTES = defaults.MAX_REQUEST_MEGABYTES * 2**20
-MAX_PUBLIC_BODY_BYTES = 2**14
+MAX_PUBLIC_BODY_BYTES = 2**18
+"""A sign-in carries the form that an ended session could not send."""
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; img-src 'self' data:; form-action 'self'; base-uri 'none'; "
     "frame-ancestors 'none'"
@@ -41,6 +41,9 @@ HEADERS = {
 _RAW_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
 _SAFE_METHODS = ("GET", "HEAD")
 
+type Form = list[tuple[str, str]] | None
+"""The fields of a refused request, if it was a form of our own pages."""
+
 
 class AccessMiddleware:
     def __init__(
@@ -50,7 +53,9 @@ class AccessMiddleware:
         executor: AgentExecutor,
         hosts: Collection[str],
         max_body_bytes: int,
+        refuse: Callable[[Request, Exception, Form], Response],
     ) -> None:
+        self._refuse = refuse
         self._app = app
         self._authenticator = authenticator
         self._executor = executor
@@ -74,7 +79,7 @@ class AccessMiddleware:
         except ClientDisconnect:
             return None
         except (HTTPException, LessonbookError) as error:
-            return await _refusal(request, error)(scope, receive, send_with_headers)
+            return await self._refuse(request, error, await _own_form(request))(scope, receive, send_with_headers)
 
         async def replay() -> Message:
             return pending.pop() if pending else await receive()
@@ -90,7 +95,7 @@ class AccessMiddleware:
             _check_origin(request, require_origin=False)
             return await _read_body(request, MAX_PUBLIC_BODY_BYTES)
         caller = request.state.caller = await self._identify(request)
-        if not path.startswith("/v1/") and path not in ("/openapi.json", "/metrics"):
+        if is_page(path):
             require_admin(caller, "open this page")
         # Each is checked, so that naming two slips none through.
         scopes = [permitted_scope(caller, name) for name in request.query_params.getlist("scope") or (None,)]
@@ -107,11 +112,16 @@ class AccessMiddleware:
             if caller is None:
                 raise HTTPException(401, "The token is wrong, or has been revoked.")
             return caller
-        cookie = request.cookies.get(COOKIE)
-        if not cookie or not (caller := await run_in_threadpool(self._authenticator.by_cookie, cookie)):
+        if not request.cookies or not (
+            sessions := await run_in_threadpool(self._authenticator.sessions, request.cookies)
+        ):
             raise HTTPException(401, "A token is needed. Send it in the header `Authorization: Bearer TOKEN`.")
         _check_origin(request, require_origin=True)
-        return caller
+        return list(sessions.values())[-1]
+
+
+def is_page(path: str) -> bool:
+    return not path.startswith("/v1/") and path not in ("/openapi.json", "/metrics")
 
 
 @lru_cache(16)
@@ -131,7 +141,7 @@ def _check_origin(request: Request, *, require_origin: bool) -> None:
     """Refuses a write that another site, or another port of this host, made a browser send (CSRF)."""
     if request.method in _SAFE_METHODS:
         return
-    host = request.headers["host"]
+    host = request.headers.get("host")
     if site := request.headers.get("sec-fetch-site"):
         is_same_origin = site == "same-origin"
     elif origin := request.headers.get("origin"):
@@ -166,13 +176,13 @@ async def _read_body(request: Request, limit: int) -> bytes:
     return body
 
 
-def _refusal(request: Request, error: Exception) -> Response:
-    response = error_response(error)
-    if (
-        response.status_code == 401
-        and request.method in _SAFE_METHODS
-        and "text/html" in request.headers.get("accept", "")
-    ):
-        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
-        return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)
-    return response
+async def _own_form(request: Request) -> Form:
+    """Reads what a person typed into a refused form, so that it is not lost."""
+    if request.method != "POST" or request.headers.get("content-type") != "application/x-www-form-urlencoded":
+        return None
+    try:
+        _check_origin(request, require_origin=True)
+        body = await _read_body(request, MAX_PUBLIC_BODY_BYTES // 2)
+    except HTTPException, ClientDisconnect, RuntimeError:  # The last means that the body has been read already.
+        return None
+    return parse_qsl(body.decode(errors="replace"), keep_blank_values=True)

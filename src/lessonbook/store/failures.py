@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
-from lessonbook.records import RunSummary, digest
+from lessonbook.records import digest
 from lessonbook.store.database import Database, per_run
-from lessonbook.store.schema import bodies, run_failures, runs
+from lessonbook.store.schema import bodies, run_failures
 
 _ADD = per_run(run_failures.insert())
 
@@ -26,12 +26,9 @@ class FailureStore:
         rows = [{"scope": scope, "seq": seq, "kind": failure_kind(key)} for seq, own in keys.items() for key in own]
         self._db.run(conn, _ADD, *rows)
 
-    def runs(self, scope: str, kinds: Collection[str], *, limit: int, before: int | None = None) -> list[RunSummary]:
-        """Returns the untrimmed runs that had one of these kinds, the last stored first. `before` is a run number."""
+    def numbers(self, scope: str, kinds: Collection[str], *, limit: int, before: int) -> list[int]:
+        """Returns the numbers of the untrimmed runs that had one of these kinds, counting down from `before`."""
         seq = run_failures.c.seq
-        numbers = sa.select(seq).distinct().filter_by(scope=scope).where(run_failures.c.kind.in_(kinds))
-        numbers = numbers.where(sa.exists().where(bodies.c.seq == seq)).order_by(seq.desc()).limit(limit)
-        chosen = runs.c.seq.in_(numbers if before is None else numbers.where(seq < before))
-        query = sa.select(*(runs.c[name] for name in RunSummary.model_fields)).where(chosen)
-        with self._db.read() as conn:
-            return [RunSummary(**row) for row in conn.execute(query.order_by(runs.c.seq.desc())).mappings()]
+        query = sa.select(seq).distinct().filter_by(scope=scope).where(run_failures.c.kind.in_(kinds), seq < before)
+        query = query.where(sa.exists().where(bodies.c.seq == seq)).order_by(seq.desc()).limit(limit)
+        return [number for (number,) in self._db.rows(query)]

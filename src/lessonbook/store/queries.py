@@ -1,29 +1,27 @@
 """Read-only queries for pages, reports and rollbacks."""
 
+import time
 from collections.abc import Collection, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 import sqlalchemy as sa
 
 from lessonbook.records import LIVE, Change, LearningPoint, ReflectionResult, Status
 from lessonbook.store.database import Database
-from lessonbook.store.schema import lessons, reflections, runs, spend, versions
+from lessonbook.store.schema import bodies, leases, lessons, reflections, runs, spend, versions
 
 STATUSES: tuple[Status, ...] = ("proven", "trial", "pinned", "pending", "retired")
 """In the order in which lessons are listed."""
+_RECENT_REFLECTIONS = 20
 LessonJson = dict[str, Any]
 """A `LearningPoint` as plain JSON, which is read several times as fast."""
 
 
-class Totals(NamedTuple):
-    """Counts of runs: all, with an outcome, passed, and judged by a model."""
-
-    runs: int
-    decided: int
-    passed: int
-    judged: int
+def _on_book(scope: str) -> sa.Select[Any]:
+    query = sa.select(reflections.c.result).filter_by(scope=scope, on_book=True)
+    return query.order_by(reflections.c.number.desc()).limit(1)
 
 
 class Queries:
@@ -32,25 +30,20 @@ class Queries:
     def __init__(self, database: Database, *, review: bool = False) -> None:
         self._db, self._review = database, review
 
-    def totals(self, scope: str) -> Totals:
-        count = sa.func.count()
-        columns = count, sa.func.count(runs.c.success), count.filter(runs.c.success), count.filter(runs.c.judged)
-        return Totals(*self._rows(sa.select(*columns).where(runs.c.scope == scope))[0])
+    def count_lessons(self, scopes: Collection[str]) -> dict[str, int]:
+        query = sa.select(lessons.c.scope, sa.func.count()).where(lessons.c.scope.in_(scopes))
+        return dict.fromkeys(scopes, 0) | dict(self._rows(query.group_by(lessons.c.scope)))
 
-    def outcomes(self, scope: str, share: float) -> list[tuple[float, bool]]:
-        """Returns the time and outcome of a sample of the runs that have one, oldest first."""
-        # A multiplicative hash, since every nth number could miss a scope whose runs alternate with others'.
-        chosen = runs.c.seq * _bigint(2654435761) % _bigint(2**32) < _bigint(int(share * 2**32))
-        query = sa.select(runs.c.timestamp, runs.c.success).filter_by(scope=scope)
-        return self._rows(query.where(chosen, runs.c.success.is_not(None)).order_by(runs.c.timestamp, runs.c.seq))
+    def run_numbers(self, scope: str, *, failed: bool, limit: int, before: int) -> list[int]:
+        """Returns the numbers of untrimmed runs, counting down from `before`."""
+        query = sa.select(runs.c.seq).filter_by(scope=scope, **{"success": False} if failed else {})
+        query = query.where(runs.c.seq < before, sa.exists().where(bodies.c.seq == runs.c.seq))
+        return [seq for (seq,) in self._rows(query.order_by(runs.c.seq.desc()).limit(limit))]
 
-    def sizes(self, scopes: Collection[str]) -> dict[str, tuple[int, int]]:
-        """Returns the numbers of runs and of lessons in each scope."""
-        of_runs, of_lessons = (
-            dict(self._rows(sa.select(scope, sa.func.count()).where(scope.in_(scopes)).group_by(scope)))
-            for scope in (runs.c.scope, lessons.c.scope)
-        )
-        return {scope: (of_runs.get(scope, 0), of_lessons.get(scope, 0)) for scope in scopes}
+    def untrimmed(self, scope: str, ids: Collection[str]) -> set[str]:
+        """Returns the ids of those runs that can still be opened."""
+        query = sa.select(runs.c.id).join_from(runs, bodies).where(runs.c.scope == scope)
+        return {id for (id,) in self._db.among(query, runs.c.id, ids)}
 
     def tasks(self, scope: str, ids: Collection[str]) -> dict[str, str]:
         """Returns the beginning of each run's task, by run id."""
@@ -81,6 +74,13 @@ class Queries:
             if id in points
         ]
 
+    def lesson(self, scope: str, id: str) -> LearningPoint | None:
+        if (data := self._db.value(sa.select(lessons.c.point).filter_by(scope=scope, id=id))) is None:
+            return None
+        point = LearningPoint.model_validate_json(data)
+        is_waiting = self._review and point.status in LIVE and not point.approved
+        return point.model_copy(update={"status": "pending"}) if is_waiting else point
+
     def version(self, scope: str, id: str, version: int) -> LearningPoint | None:
         rows = self._rows(sa.select(versions.c.change).filter_by(scope=scope, lesson=id, version=version))
         return Change.model_validate_json(rows[0].change).point if rows else None
@@ -105,12 +105,23 @@ class Queries:
             yield orjson.loads(point), change and orjson.loads(change)["point"]
 
     def reflection(self, scope: str) -> ReflectionResult | None:
-        """Returns the latest reflection on the whole scope. Those on a caller's subject have no `new_runs`."""
-        query = sa.select(reflections.c.result).filter_by(scope=scope).order_by(reflections.c.number.desc())
-        query = query.where(reflections.c.result.contains('"new_runs":', autoescape=True))
-        with self._db.read() as conn, conn.scalars(query) as likely:
-            results = map(ReflectionResult.model_validate_json, likely)
-            return next((result for result in results if "new_runs" in result.metadata), None)
+        """Returns the latest reflection on the whole scope. If that was erased, no older one takes its place."""
+        result = self._db.value(_on_book(scope))
+        return ReflectionResult.model_validate_json(result) if result else None
+
+    def has_reflected(self, scope: str) -> bool:
+        return bool(self._rows(_on_book(scope).with_only_columns(reflections.c.number)))
+
+    def is_reflecting(self, scope: str) -> bool:
+        return bool(self._rows(sa.select(leases.c.owner).filter_by(scope=scope).where(leases.c.until > time.time())))
+
+    def model_reflection(self, scope: str) -> ReflectionResult | None:
+        """Returns the latest reflection on the scope in which a model answered or failed."""
+        query = _on_book(scope).where(reflections.c.result.contains('"prompt_tokens":', autoescape=True))
+        for (data,) in self._rows(query.limit(_RECENT_REFLECTIONS)):
+            if (llm := orjson.loads(data)["metadata"].get("llm")) and (llm["calls"] or llm["errors"]):
+                return ReflectionResult.model_validate_json(data)
+        return None
 
     def spend(self, since: str) -> dict[str, int]:
         """Returns the model's tokens by day, for all scopes together."""
@@ -143,7 +154,3 @@ class Queries:
     def _rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[Any]:
         with self._db.read() as conn:
             return list(conn.execute(query).all())
-
-
-def _bigint(number: int) -> sa.BindParameter[int]:
-    return sa.literal(number, sa.BigInteger)

@@ -1,9 +1,11 @@
 """The figures behind the charts, which the templates draw as SVG."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lessonbook.stats import wilson
 
@@ -23,7 +25,7 @@ class CurvePoint(NamedTuple):
     high: float
 
 
-def curve(outcomes: Sequence[tuple[float, bool]]) -> list[CurvePoint]:
+def curve(outcomes: NDArray[np.float64]) -> list[CurvePoint]:
     """Returns points with equal numbers of runs, not equal times, since imports and traffic come in bursts."""
     points = min(MAX_POINTS, len(outcomes) // MIN_RUNS_PER_POINT)
     if points < 2:
@@ -32,9 +34,9 @@ def curve(outcomes: Sequence[tuple[float, bool]]) -> list[CurvePoint]:
     return [_point(outcomes[start:end]) for start, end in pairwise(edges)]
 
 
-def _point(outcomes: Sequence[tuple[float, bool]]) -> CurvePoint:
+def _point(outcomes: NDArray[np.float64]) -> CurvePoint:
     runs = len(outcomes)
-    rate = sum(passed for _, passed in outcomes) / runs
+    rate = float(outcomes[:, 1].mean())
     low, high = wilson(rate, runs)
-    start, end = (datetime.fromtimestamp(outcomes[index][0], UTC) for index in (0, -1))
+    start, end = (datetime.fromtimestamp(outcomes[index, 0], UTC) for index in (0, -1))
     return CurvePoint(start, end, runs, rate, max(0.0, low), min(1.0, high))

@@ -1,6 +1,6 @@
 """What every page has: its caller and scope, links that keep the scope, paging, and errors that a person can read."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -15,12 +15,15 @@ from lessonbook.backends import LocalBackend
 from lessonbook.book import Lessonbook
 from lessonbook.errors import LessonbookError
 from lessonbook.records import LearningPoint, digest
+from lessonbook.report.html.figures import Figures
 from lessonbook.report.html.templating import STYLE, environment
-from lessonbook.server.access import Admin
+from lessonbook.server.access import Admin, permitted_scope
 from lessonbook.server.problems import error_response
 from lessonbook.store.queries import Queries
 
 PAGE_SIZE = 25
+_TYPED_FIELDS = ("lesson", "context", "check", "task")
+_PLAINER = {"Not Found": "There is no page at this address.", "Method Not Allowed": "This address only takes a form."}
 _STYLE_URL = f"/style.css?v={digest(STYLE)}"
 
 Text = Annotated[str, Query(max_length=2000, pattern=r"^[^\x00]*$")]  # PostgreSQL takes no NUL.
@@ -35,9 +38,12 @@ class PageContext:
         self.book: Lessonbook = request.app.state.book
         self.backend: LocalBackend = request.app.state.backend
         self.queries = Queries(self.backend.store, review=self.backend.settings.review)
-        self.number = page
-        self.offset = (page - 1) * PAGE_SIZE
+        self.figures: Figures = request.app.state.figures
+        self.turn_to(page)
         self.limit = PAGE_SIZE + 1  # The extra row shows whether there is a next page, without counting.
+
+    def turn_to(self, number: int) -> None:
+        self.number, self.offset = number, (number - 1) * PAGE_SIZE
 
     def window(self, items: Sequence[Any]) -> Sequence[Any]:
         return items[self.offset : self.offset + self.limit]
@@ -67,11 +73,20 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except (LessonbookError, HTTPException, RequestValidationError) as error:
-                problem = error_response(error)
-                values = orjson.loads(problem.body) | {"status": problem.status_code}
-                return _render(request, "problem.html", problem.status_code, values)
+                return problem_page(request, error, (await request.form()).multi_items())
 
         return handle_with_error_page
+
+
+def problem_page(request: Request, error: Exception, form: Iterable[tuple[str, object]]) -> Response:
+    """Says what went wrong to a caller who is signed in, and gives back what they typed."""
+    problem = error_response(error)
+    message = orjson.loads(problem.body)["message"]
+    if not hasattr(request.state, "scope"):  # The one that was asked for has been refused.
+        request.state.scope = permitted_scope(request.state.caller, None)
+    typed = [(name, value) for name, value in form if name in _TYPED_FIELDS and value]
+    values = {"status": problem.status_code, "message": _PLAINER.get(message, message), "typed": typed}
+    return _render(request, "problem.html", problem.status_code, values)
 
 
 def wording_digest(point: LearningPoint) -> str:

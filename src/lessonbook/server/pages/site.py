@@ -17,4 +17,6 @@ async def style_sheet() -> Response:
 @router.get("/scopes")
 def scopes_page(page: Page, q: Text = "") -> Response:
     names = [name for name in visible_scopes(page.caller, page.book) if q.strip().casefold() in name.casefold()]
-    return page.render("scopes.html", rows=list(page.queries.sizes(page.window(names)).items()), q=q)
+    lessons = page.queries.count_lessons(page.window(names))
+    rows = [(name, page.figures.of(name).totals.runs, count) for name, count in lessons.items()]
+    return page.render("scopes.html", rows=rows, q=q)
