@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import batched, chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -128,6 +129,7 @@ _OF_RUN = (exposures.c.seq == sa.bindparam("seq")) & (exposures.c.scope.concat("
 _ENTRIES = (
     sa.select(*(exposures.c[name] for name in ExposureRow.__slots__)).where(_OF_RUN).order_by(exposures.c.position)
 )
+_VALUES_OF = attrgetter(*ExposureRow.__slots__)
 _ADD_PROMPT = per_run(prompts.insert())
 _REVISE_PROMPT = prompts.update().where(prompts.c.seq == sa.bindparam("number"))
 _NTH_PROMPT = sa.select(prompts.c.seq).filter_by(scope=sa.bindparam("scope")).limit(1).offset(sa.bindparam("skip"))
@@ -169,7 +171,7 @@ class TrialStore:
         self._db.run(conn, self._save_trial, *rows)
 
     def save_entries(self, conn: sa.Connection, entries: Sequence[ExposureRow]) -> None:
-        rows = [{name: getattr(entry, name) for name in ExposureRow.__slots__} for entry in entries]
+        rows = [dict(zip(ExposureRow.__slots__, _VALUES_OF(entry), strict=True)) for entry in entries]
         self._db.run(conn, self._save_entry, *rows)
 
     def save_prompt(

@@ -1,5 +1,6 @@
 """Draws the lessons that a run sees, counts its outcome, and moves lessons between statuses."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -21,6 +22,8 @@ from lessonbook.trials.tally import paired
 from lessonbook.trials.trial import Trial
 
 _TESTED_STATUSES: tuple[Status, ...] = ("trial", "proven")
+_DRAWS_PER_COUNT = 50
+"""How often a young scope's runs are counted. Each draw records its own odds, so a late change biases nothing."""
 
 
 class Trials:
@@ -36,6 +39,7 @@ class Trials:
         # The odds given to recent units, for attempts that overlap before any of them is stored.
         self._recent_odds: Callable[[int], dict[tuple[str, int], Odds]] = lru_cache(10_000)(lambda unit: {})
         self._mature_scopes: set[str] = set()
+        self._draws_made: Counter[str] = Counter()
 
     def assign(
         self, scope: str, unit: str, lessons: Sequence[LearningPoint], *, always: bool = False
@@ -188,7 +192,9 @@ class Trials:
         return self._recent_odds(hash((scope, unit))).setdefault((lesson, draw.wording), odds)
 
     def _is_early(self, scope: str) -> bool:
-        if scope not in self._mature_scopes and self._tables.has_more_runs(scope, EARLY_RUNS):
+        is_due = self._draws_made[scope] % _DRAWS_PER_COUNT == 0
+        self._draws_made[scope] += 1
+        if is_due and scope not in self._mature_scopes and self._tables.has_more_runs(scope, EARLY_RUNS):
             self._mature_scopes.add(scope)
         return scope not in self._mature_scopes
 

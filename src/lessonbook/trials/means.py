@@ -37,6 +37,8 @@ class Arms(NamedTuple):
 
     @property
     def is_saving(self) -> bool:
+        if not self.withheld.wy:
+            return False
         least = -_MIN_SAVING * (without := self.withheld.mean)
         return self.shown.mean - without < least and (found := self.difference()) is not None and found.high < least
 

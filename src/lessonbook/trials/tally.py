@@ -14,6 +14,8 @@ Basis = Literal["success", "failures", "passes", "target", "replay"]
 
 ALPHA: dict[Basis, float] = {"success": 0.025, "failures": 0.005, "passes": 0.005, "target": 0.015, "replay": 0.01}
 """The chance of ever giving a verdict on a lesson that does nothing. Those of live runs make 5% together."""
+_LEAST_BOUNDARY = 2.5
+"""In standard errors. Every basis needs more."""
 _MIXTURE = 0.3
 """Makes the boundary tightest at ten times this variance, which is where large effects show."""
 
@@ -105,7 +107,9 @@ def rules_out(tally: Tally, lift: float, basis: Basis, strictness: float = 1.0) 
 
 def direction(tally: Tally, basis: Basis) -> int:
     """Returns 1 if the lift is significantly above zero, -1 if below, and else 0."""
-    return int(copysign(1, tally.score)) if tally.score and tally.varies and rules_out(tally, 0.0, basis) else 0
+    if tally.score**2 <= _LEAST_BOUNDARY**2 * tally.variance:  # Most calls end here.
+        return 0
+    return int(copysign(1, tally.score)) if tally.varies and rules_out(tally, 0.0, basis) else 0
 
 
 def interval(tally: Tally, basis: Basis) -> tuple[float, float]:
