@@ -92,3 +92,9 @@ def test_keeping_only_the_ends_gives_the_scale_of_all_scores(some, repeats):
     scores = sorted(some * repeats)
     skipped = strays(len(scores))
     assert SeenScores(some * repeats).scale == Scale.holding(scores[skipped], scores[-1 - skipped])
+
+
+def test_complaints_that_come_as_low_ratings_retire_a_harmful_lesson(book):
+    id, rng = add(book), random.Random(2)
+    play(book, 300, lambda shown: rng.choice([1, 2, 2]) if rng.random() < 0.2 + 0.5 * shown else None, field="score")
+    assert (book.lesson(id).status, book.effect(id).basis) == ("retired", "failures")

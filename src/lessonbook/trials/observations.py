@@ -24,16 +24,17 @@ def observations_of(entry: ExposureRow) -> dict[Basis, Tally]:
     shown, propensity, grade = entry.shown, entry.propensity, entry.grade if entry.counted else None
     if grade is not None:
         found["success"] = observe(shown, propensity, grade, entry.expected_success)
-    per_run: tuple[tuple[Basis, float, float], ...] = (
-        ("failures", 1.0, entry.expected_unfailed),
-        ("passes", 0.0, entry.expected_passed),
+    per_run: tuple[tuple[Basis, float | None, float, float], ...] = (
+        ("failures", grade, 1.0, entry.expected_unfailed),
+        # Two stars are no part of a pass, or more complaints would look like more passes too.
+        ("passes", grade and grade * bool(entry.success), 0.0, entry.expected_passed),
     )
-    for basis, if_missing, expected in per_run:
+    for basis, good, if_missing, expected in per_run:
         if entry.is_first:
-            found[basis] = observe(shown, propensity, if_missing if grade is None else grade, expected)
-        elif grade is not None:
+            found[basis] = observe(shown, propensity, if_missing if good is None else good, expected)
+        elif good is not None:
             assumed = observe(shown, propensity, if_missing, expected)
-            found[basis] = observe(shown, propensity, grade, expected).plus(assumed, -1)
+            found[basis] = observe(shown, propensity, good, expected).plus(assumed, -1)
     if entry.avoided is not None:
         found["target"] = observe(shown, propensity, entry.avoided, entry.expected_avoided)
     return found
