@@ -18,6 +18,8 @@ from lessonbook.text.signatures import CRASH
 
 MIN_REACH = 0.9
 """A lesson is given to every run if its topic would have reached less than this share of the runs that needed it."""
+LONG_CHAT_MESSAGES = 3
+MIN_LONG_CHATS = 10
 FOLDS = 4
 _GROWTH = 1.1
 
@@ -56,8 +58,7 @@ def write(sample: FailureSample, remedy: Remedy, reach: Reach, old: LearningPoin
         worked = None if old.worked else worked_example(sample, remedy, old.lesson)
         return point.model_copy(update={"standing": old.standing, "backtest": old.backtest, "worked": worked})
     needed, reached = _reach_on_other_groups(sample, remedy, point, reach)
-    # One miss among a handful of runs says little about the next ten.
-    standing = remedy.prevents and needed - reached > max(1, (1 - MIN_REACH) * needed + 1e-9)
+    standing = remedy.prevents and not _is_reach_enough(sample, needed, reached)
     found = _backtest(point, sample.runs).model_copy(
         update={"needed": needed, "reached": needed if standing else reached}
     )
@@ -107,6 +108,14 @@ def _backtest(point: LearningPoint, runs: list[StoredRun]) -> Backtest:
     """Without the ids of runs, which a lesson's history must not keep."""
     found = backtest(point, (stored.run for stored in runs))
     return found.model_copy(update={"caught_in": [], "bothered_in": []})
+
+
+def _is_reach_enough(sample: FailureSample, needed: int, reached: int) -> bool:
+    """Among a handful of tasks, one miss says little. Among a handful of long chats, some message fits by luck."""
+    messages = [len(messages_before(one.run, one.start)) for one in sample.episodes[:MAX_CITED_RUNS]]
+    if needed < MIN_LONG_CHATS and sum(messages) >= LONG_CHAT_MESSAGES * len(messages):
+        return False
+    return needed - reached <= max(1, (1 - MIN_REACH) * needed + 1e-9)
 
 
 def _reach_on_other_groups(
