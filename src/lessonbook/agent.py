@@ -26,6 +26,7 @@ from lessonbook.records import (
     ReflectionResult,
     ReflectionType,
 )
+from lessonbook.records.scores import deciding_score
 from lessonbook.run import Run
 from lessonbook.threads import asyncify
 
@@ -77,8 +78,8 @@ class SelfReflectiveAgent:
             attributes of the `Run` (`run` is the run itself, and may come first). Its first other parameter is given
             the task. The lessons are put before a text task, unless the callable takes `run`, `prompt` or `lessons`.
         book: A `Lessonbook`, or the location of one to open with `options`.
-        evaluator: Called as `evaluator(task, output)` or `evaluator(output)`. It returns a bool, a score from 0 to 1
-            (0.5 or more is a success), or None for no opinion. Its exceptions are logged, not raised.
+        evaluator: Called as `evaluator(task, output)` or `evaluator(output)`. It returns a bool, a score such as 0 to 1
+            or 1 to 5 (above the middle is a success), or None for no opinion. Its exceptions are logged, not raised.
         scope: The agent or tenant whose runs and lessons to use.
         **options: Options of `Lessonbook`, if `book` is a location.
 
@@ -151,7 +152,7 @@ class SelfReflectiveAgent:
             run.finish(result)
             with run.guard("evaluate a run"):
                 run.finish(result, **_outcome_fields(_resolve(self._evaluate(run, result))))
-        return _agent_output(run, result)
+        return _agent_output(self.book, run, result)
 
     async def aexecute(
         self,
@@ -168,7 +169,7 @@ class SelfReflectiveAgent:
             run.finish(result)
             with run.guard("evaluate a run"):
                 run.finish(result, **_outcome_fields(await _call_in_thread(self._evaluate, run, result)))
-        return _agent_output(run, result)
+        return await asyncio.to_thread(_agent_output, self.book, run, result)
 
     def reflect(
         self,
@@ -312,10 +313,13 @@ async def _call_in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _outcome_fields(verdict: Any) -> dict[str, Any]:
     if isinstance(verdict, Real) and not isinstance(verdict, bool):
-        return {"success": float(verdict) >= 0.5, "score": float(verdict)}
+        return {"score": float(verdict)}
     return {"success": verdict}
 
 
-def _agent_output(run: Run, result: Any) -> AgentOutput:
+def _agent_output(book: Lessonbook, run: Run, result: Any) -> AgentOutput:
     outcome = run.experience.model_dump(include={"success", "score"}) if run.experience else {}
+    if run.experience and deciding_score(run.experience) is not None:
+        with run.guard("read an outcome"):  # Only the book knows the scale.
+            outcome["success"] = book.experience(run.id, scope=run.scope).success
     return AgentOutput(result=result, metadata={"learnings_applied": len(run.lessons), "run_id": run.id, **outcome})

@@ -5,14 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lessonbook import Experience
-from lessonbook.records.scores import Scale, SeenScores, strays
+from lessonbook import Experience, SelfReflectiveAgent
+from lessonbook.records.scores import SeenScores, scale_of
 from tests.trials.books import TASK, add, open_book, play
 
 SCALES = {
     "stars": ([1, 2, 3], [4, 5]),
     "rewards": ([0, 0.2, 0.5], [0.6, 1]),
     "thumbs": ([-1], [1]),
+    "signed": ([-2, -1, 0], [1, 2]),
+    "sentiment": ([-0.9, 0], [0.2, 1]),
+    "penalties": ([-0.1, 0.2], [1]),
+    "stars and a slip": ([1, 2, 3] * 2, [4, 5, 4, 44]),
     "marks": ([1, 5], [6, 10]),
     "percent": ([0, 45], [80, 100]),
 }
@@ -35,6 +39,9 @@ def test_every_way_in_reads_a_score_alike(bad, good, location, tmp_path):
             book.feedback(run.id, score=run.score, scope="feedback")
             with book.run(run.task, conversation=run.id, scope="chat") as turn:
                 turn.finish("", score=run.score)
+            agent = SelfReflectiveAgent(str.upper, book, evaluator=lambda _, run=run: run.score, scope="evaluated")
+            told = agent.execute(run.task).metadata["success"]
+        assert told is True
         for scope in book.scopes():
             assert [run.success for run in book.experiences(scope=scope)] == expected, scope
             assert book.reflect(scope=scope).performance_score == pytest.approx(len(good) / len(scores))
@@ -90,11 +97,18 @@ def test_a_stray_among_the_first_scores_is_outvoted(book):
 @given(st.lists(st.floats(-200, 200), min_size=1, max_size=40), st.integers(1, 100))
 def test_keeping_only_the_ends_gives_the_scale_of_all_scores(some, repeats):
     scores = sorted(some * repeats)
-    skipped = strays(len(scores))
-    assert SeenScores(some * repeats).scale == Scale.holding(scores[skipped], scores[-1 - skipped])
+    assert SeenScores(some * repeats).scale == scale_of(len(scores), lambda n: (scores[n], scores[-1 - n]))
 
 
 def test_complaints_that_come_as_low_ratings_retire_a_harmful_lesson(book):
     id, rng = add(book), random.Random(2)
     play(book, 300, lambda shown: rng.choice([1, 2, 2]) if rng.random() < 0.2 + 0.5 * shown else None, field="score")
     assert (book.lesson(id).status, book.effect(id).basis) == ("retired", "failures")
+
+
+def test_two_higher_ratings_show_that_many_ones_were_stars(book):
+    play(book, 100, lambda shown: 1, field="score")
+    play(book, 1, lambda shown: 5, name="first", field="score")
+    assert book.experience("run0").success is True
+    play(book, 1, lambda shown: 2, name="second", field="score")
+    assert book.experience("run0").success is False

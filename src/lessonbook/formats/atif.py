@@ -12,10 +12,11 @@ from lessonbook.formats.core.documents import Entry
 from lessonbook.formats.core.fields import RawRecord, content_hash, dig, normalize_name, number
 from lessonbook.formats.core.messages import Conversation, text_of
 from lessonbook.formats.core.reader import LogItem, Reader
-from lessonbook.formats.core.scores import outcome_of, success_from_score
+from lessonbook.formats.core.scores import outcome_of
 from lessonbook.formats.core.times import parse_time, timing
 from lessonbook.formats.core.usage import model_name, usage_in
 from lessonbook.records import Experience
+from lessonbook.records.scores import REWARDS
 
 _CONTINUATION = re.compile(r"trajectory\.cont-(\d+)\.json")
 
@@ -48,7 +49,8 @@ class Atif(Reader):
         success, score = outcome_of(record, fields.outcome)
         score = reward if score is None else score
         error = dig(trial, "exception_info", "exception_message") or dig(trial, "exception_info", "exception_type")
-        success = success_from_score(score, 1) if success is None else success
+        if success is None and score is not None and score <= REWARDS.top:  # A file has one, which shows no scale.
+            success = REWARDS.is_success(score)
         known = {
             "id": fields.id and record.name(fields.id),
             "group": record.name(fields.group) if fields.group else trial.get("task_name"),

@@ -33,7 +33,6 @@ from lessonbook.formats.core.scores import (
     OutcomeLabels,
     outcome_of,
     succeeded,
-    success_from_score,
 )
 from lessonbook.formats.core.series import SnapshotSeries
 from lessonbook.formats.core.shell import repository_of_task
@@ -41,6 +40,7 @@ from lessonbook.formats.core.times import parse_duration, parse_time, timing
 from lessonbook.formats.core.unread import UnreadOutcomes
 from lessonbook.formats.core.usage import Usage, dollars, model_name
 from lessonbook.records import Experience
+from lessonbook.records.scores import SeenScores
 from lessonbook.text.tool_errors import is_no_error
 
 MESSAGES = (
@@ -68,7 +68,7 @@ class Chats(Reader):
         """Those that wait for later records to show the scale of the scores."""
         self._occurrences: Counter[str] = Counter()
         self._sessions: dict[str, str] = {}
-        self._highest = 0.0
+        self._scores = SeenScores()
         self._labels = OutcomeLabels()
         self.unread_outcomes = UnreadOutcomes()
         self._unread_fields: set[str] = set()
@@ -126,7 +126,7 @@ class Chats(Reader):
         if not run.group and not self.log.fields.group and session:
             run = self._in_session(run, session)
         self.log.joins.add_run(run.id, record, self.log.name)
-        self._highest = max(self._highest, run.score or 0)
+        self._scores.add(run.score)
         if session and not task_id and (not self.log.fields.id or own == session):
             self._parts.append(self._part(run, record, session, request=request))
             return self._pass_on(keep=_MAX_BUFFERED)
@@ -176,10 +176,7 @@ class Chats(Reader):
 
     def _with_success(self, runs: list[Experience]) -> list[Experience]:
         """Derives success from scores. This is done last, when later runs have shown the scale of the scores."""
-        verdicts = (
-            (run, success_from_score(run.score, self._highest) if run.success is None else None) for run in runs
-        )
-        return [run if success is None else run.model_copy(update={"success": success}) for run, success in verdicts]
+        return list(map(self._scores.scale.decide, runs))
 
     def _messages(self, record: RawRecord) -> list[Any] | None:
         for name in (self.log.fields.messages,) if self.log.fields.messages else MESSAGES:

@@ -7,8 +7,9 @@ from lessonbook.formats.core.documents import Entry
 from lessonbook.formats.core.fields import GROUPS, IDS, RawRecord
 from lessonbook.formats.core.joins import OutcomeRow, keys_of
 from lessonbook.formats.core.reader import Log, LogItem, Reader
-from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, success_from_score, verdict
+from lessonbook.formats.core.scores import LABELS, NOTES, SCORES, VERDICTS, outcome_of, verdict
 from lessonbook.records import Outcome
+from lessonbook.records.scores import SeenScores
 
 
 class Outcomes(Reader):
@@ -45,11 +46,8 @@ class Outcomes(Reader):
         return ()
 
     def finish(self) -> Iterable[LogItem]:
-        highest = max((row.outcome.score or 0 for row in self._rows), default=0)
-        for row in self._rows:
-            outcome = row.outcome
-            success = success_from_score(outcome.score, highest) if outcome.success is None else outcome.success
-            self.log.joins.rows.append(row._replace(outcome=outcome.model_copy(update={"success": success})))
+        scale = SeenScores(row.outcome.score for row in self._rows).scale
+        self.log.joins.rows += [row._replace(outcome=scale.decide(row.outcome)) for row in self._rows]
         return ()
 
     def _ids(self) -> tuple[str, ...]:

@@ -1,15 +1,16 @@
 """The one rule by which a score is an outcome: its place on its scale. Above the middle is a success."""
 
 from bisect import insort
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import ceil, isfinite, log10
 from typing import NamedTuple
 
 from lessonbook.records.runs import Experience, Outcome
 
-_STARS = 5.0
 MAX_COUNTED = 2000
 """From this many scores on, the number of strays no longer grows."""
+_ONE_IN = 20
+_KEPT = MAX_COUNTED // _ONE_IN + 1
 
 
 class Scale(NamedTuple):
@@ -24,8 +25,8 @@ class Scale(NamedTuple):
         """
         is_signed = lowest < 0 and -lowest >= highest / 2
         size = max(-lowest, highest) if is_signed else highest
-        top = 1.0 if size <= 1 else _STARS if size <= _STARS else 10.0 ** ceil(log10(min(size, 1e300)))
-        return cls(-top if is_signed else 1.0 if top == _STARS else 0.0, top)
+        top = 1.0 if size <= 1 else STARS.top if size <= STARS.top else 10.0 ** ceil(log10(min(size, 1e300)))
+        return cls(-top if is_signed else STARS.bottom if top == STARS.top else 0.0, top)
 
     def grade(self, score: float) -> float:
         """Returns a score's place, from 0 to 1. One that is off the scale counts as the nearer end."""
@@ -34,10 +35,27 @@ class Scale(NamedTuple):
     def is_success(self, score: float) -> bool:
         return self.grade(score) > 0.5
 
+    def decide[T: (Experience, Outcome)](self, reported: T) -> T:
+        """Gives what has only a score the outcome that its score stands for."""
+        if reported.success is not None or reported.score is None:
+            return reported
+        return reported.model_copy(update={"success": self.is_success(reported.score)})
 
-def strays(count: int) -> int:
-    """Returns how many scores at each end have no say in the scale: 5%, so that a slip cannot change the others."""
-    return (min(count, MAX_COUNTED) + 10) // 20
+
+REWARDS, STARS = Scale(0.0, 1.0), Scale(1.0, 5.0)
+
+
+def scale_of(count: int, ends: Callable[[int], tuple[float, float]]) -> Scale:
+    """Returns the scale of `count` scores. `ends(n)` gives their lowest and highest, but for n at each end.
+
+    5% at each end have no say, so that a stray score cannot change what the others mean.
+    """
+    strays = (min(count, MAX_COUNTED) + _ONE_IN // 2) // _ONE_IN
+    lowest, highest = ends(strays)
+    # A 1 is the best reward and the worst rating. If there is next to nothing else, the few others tell which.
+    if lowest == highest == 1 and strays > 1 and min(few := ends(1)) == 1 and max(few) <= STARS.top:
+        lowest, highest = few
+    return Scale.holding(lowest, highest)
 
 
 class SeenScores:
@@ -53,25 +71,12 @@ class SeenScores:
         if score is not None and isfinite(score):
             self._count += 1
             insort(self._ends, score)
-            kept = strays(MAX_COUNTED) + 1
-            del self._ends[kept:-kept]
+            del self._ends[_KEPT:-_KEPT]
 
     @property
     def scale(self) -> Scale:
-        skipped, ends = strays(self._count), self._ends or [0.0]
-        return Scale.holding(ends[skipped], ends[-1 - skipped])
-
-    def outcome(self, success: bool | None, score: float | None) -> bool | None:
-        """Returns the stated success or else, if there is a score, the one that it stands for."""
-        return self.scale.is_success(score) if success is None and score is not None else success
-
-
-def top_of_scale(highest: float) -> float:
-    return Scale.holding(0, highest).top
-
-
-def is_success(score: float, top: float) -> bool:
-    return Scale.holding(0, top).is_success(score)
+        ends = self._ends or [0.0]
+        return scale_of(self._count, lambda strays: (ends[strays], ends[-1 - strays]))
 
 
 def deciding_score(reported: Outcome | Experience) -> float | None:
@@ -81,10 +86,6 @@ def deciding_score(reported: Outcome | Experience) -> float | None:
 
 
 def with_outcomes(runs: Sequence[Experience]) -> list[Experience]:
-    """Gives runs that are in no book the outcomes that their scores stand for."""
-    scores = list(map(deciding_score, runs))
-    scale = SeenScores(scores).scale
-    return [
-        run if score is None else run.model_copy(update={"success": scale.is_success(score)})
-        for run, score in zip(runs, scores, strict=True)
-    ]
+    """Reads the scores of runs that are in no book on a scale of their own."""
+    scale = SeenScores(map(deciding_score, runs)).scale
+    return [run if deciding_score(run) is None else scale.decide(run) for run in runs]

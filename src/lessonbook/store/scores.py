@@ -5,7 +5,7 @@
 
 import sqlalchemy as sa
 
-from lessonbook.records.scores import MAX_COUNTED, Scale, strays
+from lessonbook.records.scores import MAX_COUNTED, Scale, scale_of
 from lessonbook.store.schema import scores
 
 _OF_RUN = scores.c.seq == sa.bindparam("number")
@@ -43,9 +43,12 @@ def grade_of(conn: sa.Connection, seq: int) -> float | None:
 
 def rescale(conn: sa.Connection, scope: str) -> dict[int, bool]:
     """Reads the scores on the scope's present scale. Returns the outcomes of the runs for which that scale is new."""
-    count = conn.execute(_COUNT, {"name": scope}).scalar_one()
-    lowest, highest = conn.execute(_ENDS, {"name": scope, "strays": strays(count)}).one()
-    scale = Scale.holding(lowest, highest)
+
+    def ends(strays: int) -> tuple[float, float]:
+        row = conn.execute(_ENDS, {"name": scope, "strays": strays}).one()
+        return row[0], row[1]
+
+    scale = scale_of(conn.execute(_COUNT, {"name": scope}).scalar_one(), ends)
     top = scale.bottom if scale.bottom < 0 else scale.top
     rows = [row for update in _RESCALE for row in conn.execute(update, {"name": scope, "new": top})]
     return {seq: scale.is_success(score) for seq, score in rows}

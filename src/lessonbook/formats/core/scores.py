@@ -10,7 +10,7 @@ from unicodedata import normalize
 
 from lessonbook.errors import LogError
 from lessonbook.formats.core.fields import RawRecord, formatted_number, normalize_name, number
-from lessonbook.records.scores import is_success, top_of_scale
+from lessonbook.records.scores import REWARDS, STARS, SeenScores
 
 VERDICTS = ("success", "succeeded", "successful", "is_success", "passed", "pass", "resolved", "correct", "is_correct")
 SCORES = ("reward", "score", "reward_info.reward")
@@ -52,11 +52,6 @@ def verdict(value: object) -> SuccessAndScore:
     if score is None:
         raise LogError(f"{str(value)[:40]!r} is no outcome; expected true or false, pass or fail, or a number like 0.5")
     return None, score / 100 if word.endswith("%") else score
-
-
-def success_from_score(score: float | None, highest: float) -> bool | None:
-    """Converts a score to a success, given the highest score in the log. One that is off that scale gives None."""
-    return None if score is None or score > max(highest, 1) else is_success(score, top_of_scale(highest))
 
 
 def outcome_of(record: RawRecord, field: str | None = None) -> SuccessAndScore:
@@ -139,20 +134,17 @@ class Score:
     by_model: bool = False
 
 
-def combine_scores(scores: Sequence[Score], highest: dict[str, float], field: str | None) -> dict[str, Any]:
+def combine_scores(scores: Sequence[Score], seen: dict[str, SeenScores], field: str | None) -> dict[str, Any]:
     """Combines a trace's scores into the outcome fields of a run. Scores such as `toxicity` are left out."""
     overall = [score for score in scores if _is_overall(score.name, field)]
     chosen = [score for score in overall if not score.by_model] or overall
     verdicts, values = set(), []
     for score in chosen:
         value = number(score.value)
-        stars = (match := _OVERALL.fullmatch(normalize_name(score.name))) and match["stars"]
-        stated = (
-            _WORDS.get(_word(score.value))
-            if value is None
-            else success_from_score(value, max(5 if stars else 1, highest[score.name]))
-        )
-        verdicts.add(stated)
+        scale = seen[score.name].scale
+        if scale == REWARDS and (match := _OVERALL.fullmatch(normalize_name(score.name))) and match["stars"]:
+            scale = STARS
+        verdicts.add(_WORDS.get(_word(score.value)) if value is None else scale.is_success(value))
         values += [] if value is None else [value]
     verdicts.discard(None)
     return {

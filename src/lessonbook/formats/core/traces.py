@@ -15,6 +15,7 @@ from lessonbook.formats.core.scores import Score, combine_scores
 from lessonbook.formats.core.spans import Span, rebuild_conversation, separate_agents, tree
 from lessonbook.formats.core.unread import UnreadOutcomes
 from lessonbook.records import Experience, Outcome, Skipped
+from lessonbook.records.scores import SeenScores
 from lessonbook.text.plurals import counted
 
 _MAX_UNPACKED_SPANS = 2000
@@ -41,7 +42,7 @@ class Traces:
         self._count = 0
         self._packed: dict[str, list[bytes]] = defaultdict(list)
         self._scores: dict[str, list[Score]] = defaultdict(list)
-        self._highest: dict[str, float] = defaultdict(float)
+        self._seen: dict[str, SeenScores] = defaultdict(SeenScores)
         self._damaged_files: set[str] = set()
 
     def add(self, part: Span | Score, file: str, line: int | None) -> None:
@@ -49,7 +50,7 @@ class Traces:
         self._sources[part.trace].setdefault(file, line)
         if isinstance(part, Score):
             self._scores[part.trace].append(part)
-            self._highest[part.name] = max(self._highest[part.name], number(part.value) or 0)
+            self._seen[part.name].add(number(part.value))
             return
         if part.start:
             self._starts[part.trace] = min(part.start.timestamp(), self._starts.get(part.trace, math.inf))
@@ -141,7 +142,7 @@ class Traces:
         if not has_content:
             self._without_content[next(iter(files))] += 1
         scores = [score for score in self._scores.get(top.trace, []) if score.span in scored_spans]
-        scored = combine_scores(scores, self._highest, self._field)
+        scored = combine_scores(scores, self._seen, self._field)
         if scored["success"] is None and scored["score"] is None:
             for name in {score.name for score in scores if not _OTHER_MEASURE.search(score.name)}:
                 self._unread[next(iter(files))].note_name(name)
@@ -157,7 +158,7 @@ class Traces:
         )
 
     def _outcome(self, trace: str) -> list[Any]:
-        scored = combine_scores([score for score in self._scores[trace] if not score.span], self._highest, self._field)
+        scored = combine_scores([score for score in self._scores[trace] if not score.span], self._seen, self._field)
         note = "\n".join(scored.pop("notes")) or None
         if scored["success"] is None and scored["score"] is None and not note:
             return []
