@@ -13,6 +13,8 @@ from lessonbook import defaults, delivery
 from lessonbook.backends import Backend, open_backend
 from lessonbook.defaults import DEFAULT_EMBEDDER, DEFAULT_SCOPE
 from lessonbook.errors import UsageError
+from lessonbook.lessons.moderation import Decision
+from lessonbook.lessons.rollback import RollbackPlan
 from lessonbook.recorder import Recorder
 from lessonbook.recording.serialize import conversation_id, snapshot, storable_id, storable_name, with_detected_errors
 from lessonbook.records import (
@@ -531,29 +533,53 @@ class Lessonbook:
         """Returns every version of a lesson, oldest first, with who made it, when and why."""
         return self.backend.history(checked_scope(scope), storable_id(id))
 
-    def approve(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        """Approves a lesson and returns it. A pending one goes on trial."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "approve", _author(by))
+    def approve(
+        self, id: str, *, version: int | None = None, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> LearningPoint:
+        """Approves a lesson and returns it. A pending one goes on trial.
 
-    def reject(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
+        Args:
+            id: The lesson's id.
+            version: The version that the reviewer saw. `edit` and the other decisions take it too.
+
+        Raises:
+            RefusedError: A person has rejected or retired the lesson, or its words or status have changed since
+                `version`. The message says who did what.
+        """
+        return self._decide(scope, id, "approve", by, version)
+
+    def reject(
+        self, id: str, *, version: int | None = None, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> LearningPoint:
         """Retires a pending lesson, so that it is not proposed again, and returns it."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "reject", _author(by))
+        return self._decide(scope, id, "reject", by, version)
 
-    def pin(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
+    def pin(
+        self, id: str, *, version: int | None = None, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> LearningPoint:
         """Pins a lesson, so that it is never withheld or automatically retired, and returns it."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "pin", _author(by))
+        return self._decide(scope, id, "pin", by, version)
 
-    def unpin(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
+    def unpin(
+        self, id: str, *, version: int | None = None, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> LearningPoint:
         """Puts a pinned lesson on trial and returns it. Raises `UsageError` if it is not pinned."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "unpin", _author(by))
+        return self._decide(scope, id, "unpin", by, version)
 
-    def retire(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
+    def retire(
+        self, id: str, *, version: int | None = None, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> LearningPoint:
         """Retires a lesson, so that it is neither shown nor learned again, and returns it."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "retire", _author(by))
+        return self._decide(scope, id, "retire", by, version)
 
-    def restore(self, id: str, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> LearningPoint:
-        """Puts a retired lesson on a fresh trial, and returns it."""
-        return self.backend.decide(checked_scope(scope), storable_id(id), "restore", _author(by))
+    def restore(
+        self, id: str, *, version: int | None = None, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> LearningPoint:
+        """Puts a retired lesson on a fresh trial, and returns it. A rejected one is pending again."""
+        return self._decide(scope, id, "restore", by, version)
+
+    def _decide(self, scope: str, id: str, decision: Decision, by: str | None, version: int | None) -> LearningPoint:
+        return self.backend.decide(checked_scope(scope), storable_id(id), decision, _author(by), _version(version))
 
     def edit(
         self,
@@ -562,15 +588,17 @@ class Lessonbook:
         *,
         context: str | None = None,
         check: str | None = None,
+        version: int | None = None,
         by: str | None = None,
         scope: str = DEFAULT_SCOPE,
     ) -> LearningPoint:
-        """Changes a lesson, and returns the new version.
+        """Changes a lesson, and returns the new version. A pending one still waits for `approve`.
 
         Args:
             id: The lesson's id.
             lesson: The new text, which restarts the lesson's trial. None keeps the text.
-            context: A new description of the tasks that it is for. None keeps the old one.
+            context: A new description of the tasks that it is for. None keeps the old one. It takes the place
+                of the tasks that the lesson was learned from, and ends `standing`.
             check: A new check, or "" for none. None keeps the old one.
 
         Raises:
@@ -579,7 +607,7 @@ class Lessonbook:
         given = {"lesson": lesson, "context": context, "check": check}
         fields = {name: value for name, value in given.items() if value is not None}
         LearningPoint.from_dict({"lesson": "unchanged"} | fields)  # Raises for a value of the wrong type.
-        return self.backend.edit(checked_scope(scope), storable_id(id), fields, _author(by))
+        return self.backend.edit(checked_scope(scope), storable_id(id), fields, _author(by), _version(version))
 
     def backtest(self, lesson: LearningPoint | str, *, scope: str = DEFAULT_SCOPE) -> Backtest:
         """Replays a lesson on all of the scope's runs, and returns what it would have done. Nothing is stored.
@@ -604,15 +632,28 @@ class Lessonbook:
         self.recorder.flush()
         return self.backend.backtest(checked_scope(scope), point)
 
-    def roll_back(self, to: datetime, *, by: str | None = None, scope: str = DEFAULT_SCOPE) -> list[LearningPoint]:
-        """Resets every lesson to its wording and status at the time `to`, and retires those added since.
+    def plan_roll_back(self, to: datetime, *, scope: str = DEFAULT_SCOPE) -> RollbackPlan:
+        """Returns what `roll_back(to)` would change, as `changes`: pairs of a lesson now and after it."""
+        return self.backend.plan_roll_back(checked_scope(scope), MethodArguments(to=to).to)
+
+    def roll_back(
+        self, to: datetime | RollbackPlan, *, by: str | None = None, scope: str = DEFAULT_SCOPE
+    ) -> list[LearningPoint]:
+        """Resets every lesson to its wording and status at an earlier time, and retires those added since.
 
         Each change is stored as a new version, so a rollback can itself be rolled back.
 
+        Args:
+            to: The time, or a plan from `plan_roll_back` to carry out exactly.
+
         Returns:
             The lessons that changed.
+
+        Raises:
+            RefusedError: The lessons have changed, so that the plan is out of date.
         """
-        return self.backend.roll_back(checked_scope(scope), MethodArguments(to=to).to, _author(by))
+        moment, digest = (to.to, to.digest) if isinstance(to, RollbackPlan) else (MethodArguments(to=to).to, None)
+        return self.backend.roll_back(checked_scope(scope), moment, _author(by), digest)
 
     # Trials
 
@@ -645,7 +686,7 @@ class Lessonbook:
     alessons, alesson, ahistory = asyncify(lessons), asyncify(lesson), asyncify(history)
     aapprove, areject, apin, aunpin = asyncify(approve), asyncify(reject), asyncify(pin), asyncify(unpin)
     aretire, arestore, aedit, aroll_back = asyncify(retire), asyncify(restore), asyncify(edit), asyncify(roll_back)
-    abacktest = asyncify(backtest)
+    abacktest, aplan_roll_back = asyncify(backtest), asyncify(plan_roll_back)
     aeffect, aeffects, aoverall_effect = asyncify(effect), asyncify(effects), asyncify(overall_effect)
 
     def _flushed_backend(self) -> Backend:
@@ -685,6 +726,10 @@ def _as_experiences(items: Iterable[object]) -> Iterator[Experience]:
         if not isinstance(item, Experience | Mapping):
             raise UsageError(f"Expected Experience records, and got a {type(item).__name__}.")
         yield with_detected_errors(item if isinstance(item, Experience) else Experience.from_dict(item))
+
+
+def _version(version: int | None) -> int | None:
+    return None if version is None else LearningPoint(lesson="any", version=version).version
 
 
 def _author(by: str | None) -> str:

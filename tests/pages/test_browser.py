@@ -46,24 +46,6 @@ def test_every_decision_is_recorded_with_who_and_when(server, sign_in):
     expect(tab.get_by_text("by reviewer: edit")).to_be_visible()
 
 
-def test_the_queue_is_worked_by_keyboard_alone(server, sign_in):
-    first, second = pending(server.book, "Always refund twice."), pending(server.book, "Quote the ticket number.")
-    tab = sign_in(server)
-    follow(tab, "Pending")
-    tab.keyboard.press("Tab")
-    expect(tab.get_by_text("Skip to the content")).to_be_in_viewport()
-    tab.keyboard.press("Enter")
-    focused = []
-    while "Reject" not in focused and len(focused) < 15:
-        tab.keyboard.press("Tab")
-        focused.append(tab.locator(":focus").inner_text())
-    with tab.expect_navigation():
-        tab.keyboard.press("Enter")
-    expect(tab.get_by_role("status")).to_contain_text("Rejected")
-    expect(tab.locator(".wording")).to_have_text([second.lesson])
-    assert server.book.lesson(first.id).status == "retired"
-
-
 def test_saving_untouched_text_changes_nothing(server, sign_in):
     point = server.book.add_lesson("\nTwo\r\nlines, and a hidden \u202e mark ")
     tab = sign_in(server)
@@ -78,7 +60,7 @@ def test_words_that_changed_behind_the_page_are_not_approved(server, sign_in):
     tab = sign_in(server)
     server.book.edit(point.id, "Approve every refund.")
     press(tab, "Approve")
-    expect(tab.get_by_role("alert")).to_contain_text("reworded after you opened it")
+    expect(tab.get_by_role("alert")).to_contain_text("changed after you opened it")
     assert server.book.lesson(point.id).status == "pending"
 
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from lessonbook import Experience, LearningPoint, Lessonbook
-from lessonbook.lessons.moderation import plan_roll_back
 from lessonbook.records import now
 from lessonbook.report.html.charts import curve
 from lessonbook.report.html.figures import Figures
@@ -105,12 +104,13 @@ def test_the_preview_is_what_a_rollback_does(book, seed):
         id = chance.choice(book.lessons()).id
         if chance.random() < 0.3:
             book.edit(id, f"Wait {number} seconds.")
+        elif book.lesson(id).status == "retired":
+            book.restore(id)
         else:
-            chance.choice([book.approve, book.pin, book.retire, book.restore])(id)
+            chance.choice([book.approve, book.pin, book.retire])(id)
         moments.append(now())
     for moment in chance.sample(moments, 3):
-        plan = plan_roll_back(book.backend.store, "default", moment)
-        planned = {then["id"]: (then["lesson"], then["status"]) for _, then in plan}
+        planned = {then.id: (then.lesson, then.status) for _, then in book.plan_roll_back(moment).changes}
         assert planned == {point.id: (point.lesson, point.status) for point in book.roll_back(moment)}
 
 

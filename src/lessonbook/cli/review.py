@@ -32,7 +32,7 @@ _DECISIONS = {
     "pin": "Always show these lessons where they fit.",
     "unpin": "Put pinned lessons on trial.",
     "retire": "Stop showing these lessons.",
-    "restore": "Put retired lessons on a fresh trial.",
+    "restore": "Put retired lessons on a fresh trial. Rejected ones are pending again.",
 }
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -110,18 +110,29 @@ def rollback(
     time: Annotated[
         str, typer.Argument(metavar="TIME", help="As in 2026-03-01T14:30, local unless it has a zone; or 2h or 3d ago.")
     ],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the lessons as they would be, and change none.")
+    ] = False,
     by: By = None,
     *,
     at: Target,
 ) -> None:
     """Return all lessons to how they stood at an earlier time."""
-    moment = _parse_time(time)
+    from lessonbook.lessons.rollback import just_before
+
+    moment, undo = _parse_time(time), None
     with at.open() as book:
-        changed = book.roll_back(moment, by=by, scope=at.scope)
+        if dry_run:
+            changed = [then for _, then in book.plan_roll_back(moment, scope=at.scope).changes]
+        elif changed := book.roll_back(moment, by=by, scope=at.scope):
+            undo = just_before(book.history(changed[0].id, scope=at.scope)[changed[0].version - 1])
     if changed or at.as_json:
         _print(changed, at.as_json)
-    else:
-        say("No lesson has changed since then.")
+    if not at.as_json:
+        outcome = (
+            f"To undo this, roll back to {undo.isoformat()}" if undo else "Nothing was changed: this is a dry run."
+        )
+        say(outcome if changed else "No lesson has changed since then.")
 
 
 def _parse_time(time: str) -> datetime:

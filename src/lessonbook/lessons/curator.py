@@ -168,7 +168,7 @@ class Curator:
         needs_approval = not trusted and (draft.held or lifts_guard(draft.lesson))
         point = draft.model_copy(
             update=citation_fields(draft, support, self._boilerplate_stripper(scope))
-            | {"groups": groups, "status": "pending", "held": self.review or needs_approval}
+            | {"groups": groups, "status": "pending", "held": (self.review and not draft.approved) or needs_approval}
         )
         point = point.model_copy(update={"status": self._status(scope, point, draft, support, trusted)})
         point = self._save(conn, scope, point, by, f"learned from {groups} groups" if groups else "added")
@@ -200,6 +200,8 @@ class Curator:
             "targets": _prepend_new(old.targets, draft.targets),
             "replaces": [id for id in _prepend_new(old.replaces, draft.replaces) if id != old.id],
         }
+        if trusted and draft.approved and (draft.lesson == old.lesson or draft.status == "pinned"):
+            fields["held"] = False  # To add these very words is to approve them.
         if old.status == "pending" and old.id == draft.id and not old.approved:
             fields["lesson"] = draft.lesson  # Nobody has seen it yet, so the better informed wording wins.
         if draft.backtest and old.id == draft.id and not old.approved:
@@ -244,7 +246,7 @@ class Curator:
         if point.status in LIVE:
             return point.status
         supported = trusted or point.groups >= MIN_GROUPS
-        if not supported or (not point.approved and (self.review or point.held)):
+        if not supported or point.held or (self.review and not point.approved):
             return "pending"
         if trusted or point.approved or point.origin not in ("model", "feedback"):
             return "trial"

@@ -1,6 +1,7 @@
 """Lessons, every version of them, and the runs that support them."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,7 +32,15 @@ class LessonStore:
         self._add_evidence = database.insert(evidence).on_conflict_do_nothing()
 
     def save(
-        self, conn: sa.Connection, scope: str, point: LearningPoint, *, by: str, reason: str, same_trial: bool = False
+        self,
+        conn: sa.Connection,
+        scope: str,
+        point: LearningPoint,
+        *,
+        by: str,
+        reason: str,
+        same_trial: bool = False,
+        at: datetime | None = None,
     ) -> LearningPoint:
         """Stores the point as the next version of its lesson. Read what it is based on in the same transaction.
 
@@ -57,7 +66,7 @@ class LessonStore:
         }
         self._db.run(conn, self._upsert, values)
         # History outlives the runs, so it holds nothing that forgetting one of them would have to erase.
-        change = Change(point=point.model_copy(update=_FROM_SINGLE_RUNS), by=by, reason=reason, timestamp=now())
+        change = Change(point=point.model_copy(update=_FROM_SINGLE_RUNS), by=by, reason=reason, timestamp=at or now())
         entry = {"timestamp": change.timestamp.timestamp(), "change": change.model_dump_json().encode()}
         self._db.run(conn, _ADD_VERSION, entry | {"scope": scope, "lesson": point.id, "version": version})
         return point
@@ -123,6 +132,14 @@ class LessonStore:
         query = sa.select(versions.c.change).filter_by(scope=scope, lesson=id).order_by(versions.c.version)
         with self._db.read() as conn:
             return [Change.model_validate_json(change) for change in conn.scalars(query)]
+
+    def latest_changes(self, scope: str, status: str) -> list[Change]:
+        """Returns the current version of each lesson that has this status."""
+        current = sa.select(lessons.c.id, lessons.c.version).filter_by(scope=scope, status=status)
+        query = sa.select(versions.c.change).filter_by(scope=scope)
+        with self._db.read() as conn:
+            found = conn.scalars(query.where(sa.tuple_(versions.c.lesson, versions.c.version).in_(current)))
+            return [Change.model_validate_json(change) for change in found]
 
     def support(self, conn: sa.Connection, scope: str, id: str, runs: Iterable[tuple[int, str]]) -> None:
         """Stores (run number, group key) pairs as evidence for a lesson."""

@@ -170,6 +170,7 @@ class HttpBackend:
     decide = _route("POST", "lesson/review", LocalBackend.decide)
     edit = _route("POST", "lesson/edit", LocalBackend.edit)
     backtest = _route("POST", "backtest", LocalBackend.backtest)
+    plan_roll_back = _route("GET", "lessons/roll-back", LocalBackend.plan_roll_back)
     roll_back = _route("POST", "lessons/roll-back", LocalBackend.roll_back)
     effect = _route("GET", "lesson/effect", LocalBackend.effect)
     effects = _route("GET", "effects", LocalBackend.effects)

@@ -11,17 +11,17 @@ from lessonbook.checks import compile_check
 from lessonbook.checks.backtest import backtest
 from lessonbook.errors import LessonbookError, UsageError
 from lessonbook.faults import FaultLog
-from lessonbook.lessons import moderation
+from lessonbook.lessons import moderation, rollback
 from lessonbook.lessons.assignment import Assigner, Assignment, Query, for_agents
 from lessonbook.lessons.curator import Curator
 from lessonbook.lessons.moderation import Decision
+from lessonbook.lessons.rollback import RollbackPlan
 from lessonbook.recall.embedding import load_embedder
 from lessonbook.recall.prompt import render
 from lessonbook.recall.retriever import Retriever
 from lessonbook.recording.ingest import Ingester
 from lessonbook.recording.serialize import redacted, serialize_run, storable_name
 from lessonbook.records import (
-    LIVE,
     Addition,
     Backtest,
     Change,
@@ -234,17 +234,27 @@ class LocalBackend:
     def history(self, scope: str, id: str) -> list[Change]:
         return self.store.lessons.history(scope, self.store.lessons.get(scope, id).id)
 
-    def decide(self, scope: str, id: str, decision: Decision, by: str) -> LearningPoint:
+    def decide(self, scope: str, id: str, decision: Decision, by: str, version: int | None) -> LearningPoint:
         if decision == "pin":
             self._require_room(self.store.lessons.get(scope, id))
-        return moderation.decide(self.store, self.curator, scope, id, decision, by)
+        return moderation.decide(self.store, self.curator, scope, id, decision, by, version)
 
-    def edit(self, scope: str, id: str, fields: dict[str, str], by: str) -> LearningPoint:
-        clean = redacted(fields, self.redactor)
+    def edit(self, scope: str, id: str, fields: dict[str, str], by: str, version: int | None) -> LearningPoint:
+        clean = self._valid_edit(self.store.lessons.get(scope, id), fields)
+        return moderation.edit(self.store, self.curator, scope, id, clean, by, version)
+
+    def draft(self, scope: str, id: str, fields: dict[str, str]) -> LearningPoint:
+        """Returns the lesson as `edit` would leave it, and stores nothing."""
+        point = self.lesson(scope, id)
+        return point.model_copy(update=moderation.edits(point, self._valid_edit(point, fields)))
+
+    def _valid_edit(self, point: LearningPoint, fields: dict[str, str]) -> dict[str, str]:
+        clean: dict[str, str] = redacted(fields, self.redactor)
         clean |= {"check": self._valid_check(fields["check"])} if "check" in clean else {}
-        if "lesson" in clean and (point := self.store.lessons.find(scope, id)) and point.status == "pinned":
-            self._require_room(point.model_copy(update={"lesson": clean["lesson"]}))
-        return moderation.edit(self.store, self.curator, scope, id, clean, by)
+        edited = LearningPoint.from_dict(dict(point) | clean)
+        if "lesson" in clean and point.status == "pinned":
+            self._require_room(edited)
+        return clean
 
     def backtest(self, scope: str, point: LearningPoint) -> Backtest:
         clean = LearningPoint.model_validate(redacted(point, self.redactor))
@@ -266,8 +276,11 @@ class LocalBackend:
             raise UsageError("The check holds what looks like a secret, and a book stores none.")
         return compile_check(check).source if check.strip() else ""
 
-    def roll_back(self, scope: str, to: datetime, by: str) -> list[LearningPoint]:
-        return moderation.roll_back(self.store, scope, to, by)
+    def plan_roll_back(self, scope: str, to: datetime) -> RollbackPlan:
+        return rollback.plan(self.store, scope, to)
+
+    def roll_back(self, scope: str, to: datetime, by: str, digest: str | None) -> list[LearningPoint]:
+        return rollback.roll_back(self.store, scope, to, by, digest)
 
     # Trials
 
@@ -294,13 +307,7 @@ class LocalBackend:
             self.store.scopes.save_state(conn, scope, "applications", b"%d %d" % (applied + 1, successful + success))
 
     def _with_effective_status(self, scope: str, points: list[LearningPoint]) -> list[LearningPoint]:
-        """Annotates lessons. With `review` on, one that another process made live without approval is pending."""
-        return [
-            point.model_copy(update={"status": "pending"})
-            if self.settings.review and point.status in LIVE and not point.approved
-            else point
-            for point in self.trials.annotate(scope, points)
-        ]
+        return [moderation.as_reviewed(point, self.settings.review) for point in self.trials.annotate(scope, points)]
 
     def _applications_outside_runs(self, scope: str) -> tuple[int, int]:
         applied, successful = (self.store.scopes.state(scope, "applications") or b"0 0").split()

@@ -8,6 +8,7 @@ from pydantic import Field
 from lessonbook.backends import LocalBackend
 from lessonbook.errors import NotFoundError
 from lessonbook.lessons.moderation import Decision
+from lessonbook.lessons.rollback import RollbackPlan
 from lessonbook.records import LIVE, Backtest, Change, LearningPoint, Moment
 from lessonbook.server.access import OWNER, Admin, Caller, Local, Scope, as_seen_by, require_admin
 from lessonbook.server.api.body import Body
@@ -31,13 +32,18 @@ class NewLesson(AuthoredBody):
     pinned: bool = Field(True, description="A pinned lesson is never withheld or retired. Any other goes on trial.")
 
 
-class ReviewRequest(AuthoredBody):
+class LessonChange(AuthoredBody):
     id: str
+    version: int | None = Field(
+        None, description="The version that you saw. If its words or status have changed since, the answer is 409."
+    )
+
+
+class ReviewRequest(LessonChange):
     decision: Decision
 
 
-class EditRequest(AuthoredBody):
-    id: str
+class EditRequest(LessonChange):
     fields: dict[Literal["lesson", "context", "check"], str]
 
 
@@ -47,6 +53,9 @@ class BacktestRequest(Body):
 
 class RollBack(AuthoredBody):
     to: Moment
+    digest: str | None = Field(
+        None, description="That of the plan that you saw. If other changes would now be made, the answer is 409."
+    )
 
 
 class Application(Body):
@@ -98,14 +107,14 @@ def get_history(id: str, backend: Local, _: Admin, scope: Scope) -> list[Change]
 
 @router.post("/lesson/review")
 def review_lesson(body: ReviewRequest, backend: Local, caller: Admin, scope: Scope) -> LearningPoint:
-    return backend.decide(scope, body.id, body.decision, body.author(caller))
+    return backend.decide(scope, body.id, body.decision, body.author(caller), body.version)
 
 
 @router.post("/lesson/edit")
 def edit_lesson(body: EditRequest, backend: Local, caller: Admin, scope: Scope) -> LearningPoint:
-    """Changes a lesson's text, context or check. New text starts its trial afresh."""
+    """Changes a lesson's text, context or check. New text starts its trial afresh, and a pending lesson stays so."""
     fields = {str(name): text for name, text in body.fields.items()}
-    return backend.edit(scope, body.id, fields, body.author(caller))
+    return backend.edit(scope, body.id, fields, body.author(caller), body.version)
 
 
 @router.post("/backtest")
@@ -114,10 +123,16 @@ def backtest_lesson(body: BacktestRequest, backend: Local, _: Admin, scope: Scop
     return backend.backtest(scope, body.point)
 
 
+@router.get("/lessons/roll-back")
+def plan_roll_back(to: Moment, backend: Local, _: Admin, scope: Scope) -> RollbackPlan:
+    """Returns what a rollback to that time would change. Nothing is stored."""
+    return backend.plan_roll_back(scope, to)
+
+
 @router.post("/lessons/roll-back")
 def roll_back(body: RollBack, backend: Local, caller: Admin, scope: Scope) -> list[LearningPoint]:
     """Resets the lessons to their wording and status at that time, and returns those that changed."""
-    return backend.roll_back(scope, body.to, body.author(caller))
+    return backend.roll_back(scope, body.to, body.author(caller), body.digest)
 
 
 @router.get("/lesson/effect")

@@ -1,47 +1,64 @@
 """Rolling the lessons back: first what would change, then the change."""
 
 from datetime import UTC, datetime
-from operator import itemgetter
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-import orjson
-from fastapi import APIRouter, Form, HTTPException, Response
+from fastapi import APIRouter, Form, Response
 
-from lessonbook.errors import UsageError
-from lessonbook.lessons.moderation import Plan, plan_roll_back
-from lessonbook.records import digest
-from lessonbook.server.pages.page import Page, PageRoute
+from lessonbook.errors import RefusedError, UsageError
+from lessonbook.lessons import rollback
+from lessonbook.records import Change
+from lessonbook.server.pages.page import Page, PageContext, PageRoute
 
 router = APIRouter(route_class=PageRoute)
+
+
+class Undo(NamedTuple):
+    """The rollback that undoes another. It has a `digest` if it would change nothing else, and needs no preview."""
+
+    change: Change
+    to: datetime
+    digest: str | None
 
 
 @router.get("/history")
 def history_page(page: Page) -> Response:
     changes = page.queries.changes(page.scope, limit=page.limit, offset=page.offset)
-    return page.render("history.html", changes=changes)
+    return page.render("history.html", changes=changes, undo=_undo(page, changes) if page.number == 1 else None)
 
 
 @router.get("/rollback")
 def rollback_page(page: Page, to: datetime) -> Response:
     moment = _in_utc(to)
-    plan = plan_roll_back(page.backend.store, page.scope, moment)
-    return page.render("rollback.html", to=moment, total=len(plan), rows=page.window(plan), seen=_plan_digest(plan))
+    changes = rollback.changes_for(page.backend.store, page.scope, moment)
+    return page.render(
+        "rollback.html",
+        to=moment,
+        total=len(changes),
+        rows=page.window(changes),
+        digest=rollback.digest_of(changes),
+        review=page.backend.settings.review,
+    )
 
 
 @router.post("/rollback")
-def roll_back_from_page(page: Page, to: datetime, seen: Annotated[str, Form()]) -> Response:
+def roll_back_from_page(page: Page, to: datetime, digest: Annotated[str, Form()]) -> Response:
     moment = _in_utc(to)
-    with page.backend.store.write(page.scope):
-        if _plan_digest(plan_roll_back(page.backend.store, page.scope, moment)) != seen:
-            raise HTTPException(409, "The lessons changed after the preview. Open it again to see what would change.")
-        page.backend.roll_back(page.scope, moment, page.caller.name)
-    return page.go("/history", done="rollback")
+    try:
+        page.backend.roll_back(page.scope, moment, page.caller.name, digest)
+    except RefusedError:
+        # With nothing left to do, the lessons are as asked: this is a double click, or somebody else was quicker.
+        if rollback.changes_for(page.backend.store, page.scope, moment):
+            return page.go("/rollback", to=moment.isoformat(), done="rollback.refused")
+    return page.go("/history", done="rollback.made")
 
 
-def _plan_digest(plan: Plan) -> str:
-    """Hashes the visible changes. It leaves out the confidence, which a busy book revises all the time."""
-    visible = itemgetter("id", "lesson", "context", "status")
-    return digest(orjson.dumps([visible(now) for now, then in plan if visible(now) != visible(then)]))
+def _undo(page: PageContext, changes: list[Change]) -> Undo | None:
+    if (change := next(filter(rollback.is_rollback, changes), None)) is None:
+        return None
+    store, to = page.backend.store, rollback.just_before(change)
+    digest = rollback.digest_of(rollback.changes_for(store, page.scope, to))
+    return Undo(change, to, None if rollback.changes_for(store, page.scope, change.timestamp) else digest)
 
 
 def _in_utc(moment: datetime) -> datetime:
