@@ -11,7 +11,6 @@ records a run before each round, as on a live server. It fails if a page takes o
 """
 
 import argparse
-import html
 import random
 import re
 import statistics
@@ -92,9 +91,9 @@ class Timer:
             raise SystemExit(f"{route} answered {response.status_code}: {response.text}")
         return response
 
-    def seen(self, path, **query):
-        """What a page's form sends back, to prove what its sender saw."""
-        return html.unescape(re.search(r'name="seen" value="(.*?)"', self.http.get(path, params=query).text)[1])
+    def seen(self, name, path, **query):
+        """The field that a page's form sends back, to prove what its sender saw."""
+        return {name: re.search(f'name="{name}" value="(.*?)"', self.http.get(path, params=query).text)[1]}
 
 
 def new_run():
@@ -158,12 +157,18 @@ def review_routes(ask, point):
     ask("POST /v1/lesson/review", json={"id": point.id, "decision": "pin"})
     ask("POST /v1/lesson/edit", json={"id": point.id, "fields": {"context": new_id()}})
     ask("POST /v1/lessons/roll-back", "two lessons", json={"to": before})
-    seen = ask.seen("/lesson", id=point.id)
-    ask("POST /lessons", form={"lesson": point.id, "seen": seen, "decision": "retire"})
-    ask("POST /lesson", form={"lesson": point.id, "seen": seen, "decision": "restore"})
-    ask("POST /lesson/edit", form={"seen": seen, "lesson": point.lesson, "context": new_id()}, id=point.id)
+    for path, decision in (("/lessons", "retire"), ("/lesson", "restore")):
+        ask(
+            f"POST {path}",
+            form={"lesson": point.id, "decision": decision} | ask.seen("version", "/lesson", id=point.id),
+        )
+    edit = {"lesson": point.lesson, "context": new_id()} | ask.seen("version", "/lesson", id=point.id)
+    ask("POST /lesson/edit", "backtest", form=edit | {"check": "has(args.id)", "action": "backtest"}, id=point.id)
+    ask("POST /lesson/edit", form=edit, id=point.id)
+    ask("GET /lesson/edit", id=point.id)
+    ask("GET /v1/lessons/roll-back", "one lesson", to=before)
     ask("GET /rollback", "one lesson", to=before)
-    ask("POST /rollback", "one lesson", form={"seen": ask.seen("/rollback", to=before)}, to=before)
+    ask("POST /rollback", "one lesson", form=ask.seen("digest", "/rollback", to=before), to=before)
 
 
 def reflection_routes(ask, point):
@@ -203,7 +208,7 @@ def pages(ask, point, lessons):
 def sweeping_routes(ask):
     """These leave nothing to repeat them on."""
     before = now().isoformat()
-    ask("POST /rollback", "all lessons, once", form={"seen": ask.seen("/rollback", to=LONG_AGO)}, to=LONG_AGO)
+    ask("POST /rollback", "all lessons, once", form=ask.seen("digest", "/rollback", to=LONG_AGO), to=LONG_AGO)
     ask("POST /v1/lessons/roll-back", "all lessons, once", json={"to": before})
     ask("POST /v1/trim", "all runs, once", json={"retention": {"max_megabytes": 0}})
     ask("POST /v1/forget", "the scope, once", json={"id": None}, scope=SCOPE)

@@ -106,7 +106,11 @@ def test_review_and_rollback(cli, lesson):
     pinned = next(change for change in history if change["reason"] == "pin")
     assert cli("rollback", pinned["timestamp"], "--json").json[0]["status"] == "pinned"
     assert "No lesson has changed" in cli("rollback", "0s").out
-    assert "retired" in cli("rollback", "2d").out
+    assert "retired" in cli("rollback", "2d", "--dry-run").out
+    assert cli("lessons", "--json").json[0]["status"] == "pinned"
+    done = cli("rollback", "2d").out
+    assert "retired" in done
+    assert cli("rollback", done.split()[-1], "--json").json[0]["status"] == "pinned"
 
 
 def test_one_mistyped_id_changes_no_lesson(cli, lesson):
