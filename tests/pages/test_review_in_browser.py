@@ -13,6 +13,7 @@ from tests.worlds import failed, ok, run
 def two(server, location, sign_in):
     """The tabs of two reviewers, each on a server of their own over one book."""
     with serving(location) as other:
+        other.url = f"http://localhost:{other.port}"  # Under another name, the browser keeps a second session.
         yield lambda: [
             sign_in(one, one.tokens.create(name, "admin", None)) for one, name in ((server, "ana"), (other, "bo"))
         ]

@@ -57,7 +57,7 @@ def test_another_scope_and_a_wrong_address_get_a_page(server, sign_in):
     press(tab, "Save")
     expect(tab.get_by_role("alert")).to_contain_text("limited to the scope 'shop'")
     expect(tab.get_by_label("Lesson", exact=False)).to_have_value("My own words.")
-    for path, said in [("/lessens", "no page at this address"), ("/lesson/edit", "only takes a form")]:
+    for path, said in [("/lessens", "no page at this address"), ("/sign-out", "only takes a form")]:
         tab.goto(server.url + path)
         expect(tab.get_by_role("alert")).to_contain_text(said)
     follow(tab, "the overview")

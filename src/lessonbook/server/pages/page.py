@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from lessonbook.backends import LocalBackend
 from lessonbook.book import Lessonbook
 from lessonbook.errors import LessonbookError
-from lessonbook.records import LearningPoint, digest
+from lessonbook.records import digest
 from lessonbook.report.html.figures import Figures
 from lessonbook.report.html.templating import STYLE, environment
 from lessonbook.server.access import Admin, permitted_scope
@@ -49,7 +49,7 @@ class PageContext:
         return items[self.offset : self.offset + self.limit]
 
     def render(self, template: str, **values: object) -> Response:
-        shared = {"number": self.number, "size": PAGE_SIZE, "review": self.book.settings.review}
+        shared = {"number": self.number, "size": PAGE_SIZE}
         return _render(self.request, template, 200, shared | values)
 
     def back(self, done: str) -> Response:
@@ -89,11 +89,6 @@ def problem_page(request: Request, error: Exception, form: Iterable[tuple[str, o
     return _render(request, "problem.html", problem.status_code, values)
 
 
-def wording_digest(point: LearningPoint) -> str:
-    """Returns the hash that a form sends back, to show which wording its user saw."""
-    return digest(repr((point.lesson, point.context, point.check)))
-
-
 def _link(path: str, /, **query: object) -> str:
     """Builds a URL. Ids go in the query, since a browser would rewrite a path with an id such as "a/../b"."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
@@ -112,7 +107,6 @@ def _render(request: Request, template: str, status: int, values: dict[str, Any]
         principal=request.state.caller,
         done=request.query_params.get("done"),
         style_url=_STYLE_URL,
-        wording_digest=wording_digest,
         url=lambda path, **query: _link(path, **{"scope": scope} | query),
         here=lambda **changes: _here(request, **changes),
     )
