@@ -75,6 +75,7 @@ def test_a_commands_mend_is_marked(server):
 def test_a_conversation_is_in_order_with_its_warning_and_hint(server):
     book = server.book
     book.add_lesson(LearningPoint(lesson="Refund at most 100.", tools=["refund"], check="args.amount > 100"))
+    book.add_lesson(LearningPoint(lesson="My parcel: no debts.", tools=["refund"], check="args.amount < 0"))
     book.add_lesson(LearningPoint(lesson="Wait a second.", targets=["refund: the bank is busy"], hint_only=True))
     with book.run("Hello", conversation="chat") as run:
         run.step("greet")
@@ -102,6 +103,12 @@ def test_a_withheld_warning_is_shown_at_its_call(location):
                     run.step("refund", {"amount": 250})
                     break
         assert '"amount": 250} Warning withheld Refund at most 100.' in read(server, "/run", id=run.id)
+
+
+def test_a_script_keeps_its_lines(server):
+    step = Step(tool="bash", arguments={"command": "cd src\nmake", "timeout": 5})
+    server.book.add_experiences([Experience(id="script", input="Build", steps=[step])])
+    assert "command: cd src\nmake\ntimeout: 5" in server.http.get("/run?id=script").text
 
 
 def test_a_search_says_how_many_runs_match(server):

@@ -48,5 +48,8 @@ def _visible(value: object) -> object:
 def _pretty(value: object) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, dict) and any(isinstance(one, str) and "\n" in one for one in value.values()):
+        # A script or a file is unreadable with its line ends escaped.
+        return "\n".join(f"{name}: {_pretty(one)}" for name, one in value.items())
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= 100 else json.dumps(value, ensure_ascii=False, indent=2)

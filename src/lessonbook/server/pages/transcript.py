@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from lessonbook.checks.backtest import replay_lesson
-from lessonbook.errors import UsageError
-from lessonbook.records import Exposure, LearningPoint, Step, Turn, Warned, as_text
+from lessonbook.records import Experience, Exposure, LearningPoint, Step, Turn, Warned, as_text
 from lessonbook.reflection.counting.counts import RunDigest
 from lessonbook.reflection.counting.recovery import recoveries
 from lessonbook.store import StoredRun
@@ -50,8 +48,12 @@ class Transcript:
         return [Turn(role="user", text=run.task), *run.turns, *last]
 
     def _warning_of(self, call: Warned) -> list[Drawn]:
-        own = [(seen, point) for seen, point in self._drawn if seen.shown and point.check]
-        return [(seen, point) for seen, point in own if call.tool in point.tools or not point.tools]
+        """The record does not name the lessons, so their checks are replayed on the call."""
+        steps = [*self._run.steps[: call.after], Step(tool=call.tool, arguments=call.arguments)]
+        as_if_made = self._run.model_copy(update={"steps": steps})
+        return [
+            (seen, point) for seen, point in self._drawn if seen.shown and len(steps) in _fires_at(point, as_if_made)
+        ]
 
     def _lessons_at_steps(self) -> defaultdict[int, list[Drawn]]:
         """A withheld warning stops no call and leaves no record, so its check is replayed."""
@@ -61,8 +63,12 @@ class Transcript:
             if seen.moment == "hint":
                 positions = [position for position, key in self.keys.items() if is_target(key, point.targets)]
             elif seen.moment == "check" and not seen.shown:
-                with suppress(UsageError):
-                    positions = [call.position + 1 for call in replay_lesson(point, self._run) if call.verdict is True]
+                positions = _fires_at(point, self._run)
             for position in positions[:1]:
                 found[position].append((seen, point))
         return found
+
+
+def _fires_at(point: LearningPoint, run: Experience) -> list[int]:
+    """The numbers of the steps that the lesson's check objects to."""
+    return [call.position + 1 for call in replay_lesson(point, run) if call.verdict is True] if point.check else []
