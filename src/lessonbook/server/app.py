@@ -95,15 +95,16 @@ async def _sweep(app: FastAPI) -> None:
         except Exception as error:  # noqa: BLE001 - the task must outlive any fault.
             app.state.backend.faults.note("make runs of quiet traces", error)
         try:
-            await asyncio.to_thread(_index_runs, app.state.backend.store)
+            await asyncio.to_thread(_prepare_pages, app.state.backend.store, app.state.figures)
         except Exception as error:  # noqa: BLE001 - likewise.
-            app.state.backend.faults.note("index runs for search", error)
+            app.state.backend.faults.note("prepare the pages", error)
         await asyncio.sleep(SWEEP_INTERVAL_S)
 
 
-def _index_runs(store: Store) -> None:
-    """So that a first search does not wait for the index."""
+def _prepare_pages(store: Store, figures: Figures) -> None:
+    """So that the first search and the first overview do not wait."""
     for scope in store.scopes.names():
+        figures.prepare(scope)
         store.search.catch_up(scope)
 
 

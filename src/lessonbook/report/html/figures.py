@@ -59,27 +59,27 @@ class _Block:
 
 class ScopeFigures:
     def __init__(self, blocks: list[_Block]) -> None:
-        self._blocks = blocks
+        self.blocks = blocks
 
     @property
     def totals(self) -> Totals:
-        return Totals(*map(sum, zip(*(block.totals for block in self._blocks), strict=True)))
+        return Totals(*map(sum, zip(*(block.totals for block in self.blocks), strict=True)))
 
     @property
     def outcomes(self) -> NDArray[np.float64]:
         """A row with the time and outcome of each run that has one, oldest first."""
-        rows = np.concatenate([block.outcomes for block in self._blocks])
+        rows = np.concatenate([block.outcomes for block in self.blocks])
         return rows.take(rows[:, 0].argsort(kind="stable"), axis=0)
 
     @property
     def tokens(self) -> tuple[int, int]:
         """The number of runs with an eligible lesson, and the tokens that lessons added to their prompts."""
-        eligible, added = map(sum, zip(*(block.tokens for block in self._blocks), strict=True))
+        eligible, added = map(sum, zip(*(block.tokens for block in self.blocks), strict=True))
         return eligible, added
 
     @property
     def lift(self) -> BookEffect:
-        sums = {name: np.sum([block.sums[name] for block in self._blocks], axis=0) for name in self._blocks[0].sums}
+        sums = {name: np.sum([block.sums[name] for block in self.blocks], axis=0) for name in self.blocks[0].sums}
         arms = {name: Arms(*(WeightedSums(int(n), *rest) for n, *rest in both.tolist())) for name, both in sums.items()}
         return book_effect(arms, *self.tokens)
 
@@ -111,6 +111,12 @@ class Figures:
             if stored:
                 self._kept[scope] = _Kept(erasures, change, blocks)
         return ScopeFigures(blocks)
+
+    def prepare(self, scope: str) -> None:
+        """Reads a large scope's blocks ahead of its first page."""
+        if self._store.scopes.change(scope) > BLOCK_RUNS:
+            for block in self.of(scope).blocks[:-1]:
+                _ = block.totals, block.outcomes, block.sums, block.tokens
 
     def _renewed(self, scope: str, kept: _Kept) -> list[_Block]:
         starts = [block.numbers.start for block in kept.blocks]
