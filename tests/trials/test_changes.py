@@ -95,3 +95,14 @@ def test_a_value_of_one_person_is_not_quoted(book):
 def test_a_steady_agent_with_repeated_tasks_has_no_change():
     runs = history(random.Random(6))
     assert not any(shifts(runs[max(0, end - 2000) : end]) for end in range(100, 6000, 150))
+
+
+def test_a_difference_is_told_from_complaints_alone(book):
+    rng = random.Random(7)
+
+    def fields(number):
+        success = None if rng.random() < [0.85, 0.55][number % 2] else False
+        return {"success": success, "context": {"model": ["large", "small"][number % 2]}}
+
+    [text] = findings(book, 400, fields).values()
+    assert text.startswith('Runs with model "small" go without a reported failure 5')
