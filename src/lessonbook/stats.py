@@ -1,6 +1,5 @@
 """The statistics that counting and trials need. Importing them from SciPy would take longer than a whole reflection."""
 
-from collections import Counter
 from collections.abc import Sequence
 from math import exp, lgamma, sqrt
 from typing import NamedTuple
@@ -55,12 +54,6 @@ class WeightedSums(NamedTuple):
         """That of one value."""
         mean = self.mean
         return max(0.0, (self.wwyy - 2 * mean * self.wwy) / self.ww + mean**2) if self.size else 0.0
-
-
-def split_rates(counts: Counter[tuple[bool, bool]]) -> tuple[Rate, Rate]:
-    """Takes counts keyed by (has a feature, is a hit), and returns the rates without and with the feature."""
-    without, with_it = (Rate(counts[has, True], counts[has, True] + counts[has, False]) for has in (False, True))
-    return without, with_it
 
 
 def wilson(share: float, of: float) -> tuple[float, float]:
