@@ -1,6 +1,7 @@
 """The pages say what a reflection found, what it did not, and what still waits."""
 
 import asyncio
+import gzip
 import html
 import re
 import threading
@@ -13,6 +14,7 @@ from lessonbook import Experience, LearningPoint, ReflectionType, Step
 from lessonbook.reflection.llm import LlmFindings, LlmReflector
 from tests.pages.test_pages import read, words
 from tests.servers import serving
+from tests.store.test_released_books import BOOKS
 
 
 def reflect(server):
@@ -169,3 +171,13 @@ def test_a_fall_in_success_is_on_the_overview(server):
     server.book.add_experiences(Experience(input=f"Task {n}", success=n < 200 or n % 4 == 0) for n in range(300))
     server.book.reflect()
     assert re.search("Success over time Success fell from 100% to 2\\d%", read(server, "/"))
+
+
+def test_the_findings_of_a_format_1_book_are_shown(tmp_path):
+    (path := tmp_path / "old.db").write_bytes(gzip.decompress((BOOKS / "format-1.sqlite.gz").read_bytes()))
+    with serving(str(path)) as server:
+        [row, *_] = server.book.reflections()[0].evaluation.details["failures"]
+        assert f"{row['error']} {row['remedies'][0]}" in read(server, "/failures")
+        assert all("Reflected on" in read(server, path) for path in ("/", "/evaluation", "/report.html"))
+        reflect(server)
+        assert len(links(server, links(server, "/failures", "/failure")[0], "/run")) >= min(25, row["runs"])

@@ -86,7 +86,7 @@ def lessons(
 @command(app)
 def runs(
     failed: Annotated[bool, typer.Option("--failed", help="Only runs that failed.")] = False,
-    search: Annotated[str, typer.Option(metavar="TEXT", help="An id, or words near the start of the task.")] = "",
+    search: Annotated[str, typer.Option(metavar="TEXT", help="Words that a run has, or the start of its id.")] = "",
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_COUNT, help="How many to list.")] = 20,
     offset: Offset = 0,
     *,
@@ -95,12 +95,15 @@ def runs(
     """List the runs, newest first."""
     with at.open() as book:
         found = book.runs(limit=limit + 1, offset=offset, failed=failed, search=search, scope=at.scope)
+        matches = search.strip() and not at.as_json and book.backend.count_runs(at.scope, failed, search)
     if at.as_json:
         print_json(found[:limit])
     elif found:
         from lessonbook.report.views import run_list
 
         show(run_list(found[:limit]))
+        if matches:
+            warn(f"Matching runs: {matches:,}.")
     else:
         warn("No run matches.")
     if len(found) > limit:

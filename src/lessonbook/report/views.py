@@ -77,6 +77,8 @@ def run_view(
         yield section("Lessons", table(rows, ["Id", "Was", "Chance", "Lesson"], right=[2]))
     events = [(number, 1, str(number + 1), _step(step, full)) for number, step in enumerate(run.steps)]
     events += [(turn.after, 0, turn.role, text(_value(turn.text, full))) for turn in run.turns]
+    for call in run.warned or ():
+        events.append((call.after, 0, "warned", text(f"{call.tool} {_value(call.arguments, full)}", "yellow")))
     if events:
         ordered = sorted(events, key=lambda event: event[:2])
         yield section("Steps", table(([text(who, "dim"), what] for _, _, who, what in ordered), right=[0]))
