@@ -152,6 +152,21 @@ def test_a_new_context_narrows_a_learned_lesson_for_good(book):
     assert point.lesson in prompt_for(book, "Refund order 5")
 
 
+@pytest.mark.parametrize(
+    ("context", "fits"),
+    [
+        ("gift card refunds", [False, True]),
+        ("when the customer asks for a refund", [True, True]),
+        ("refunds and cancellations", [True, True]),
+    ],
+)
+def test_a_narrower_context_is_not_matched_by_its_topic_alone(location, model, context, fits):
+    with Lessonbook(location, background=False) as book:
+        [point] = learn(book, refunds(6)).learning_points
+        book.edit(point.id, context=context)
+        assert [bool(book.recall(task)) for task in ("Refund order 5", "Refund the gift cards of order 5")] == fits
+
+
 def test_a_new_context_narrows_a_lesson_for_every_run(book):
     point = book.add_lesson(LearningPoint(lesson="Be brief.", standing=True))
     book.edit(point.id, context="gift card")

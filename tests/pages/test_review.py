@@ -1,5 +1,6 @@
 """What the pages for review say, read over HTTP."""
 
+import html
 import re
 from pathlib import Path
 
@@ -74,7 +75,18 @@ def test_narrowing_says_what_the_lesson_now_reaches(server):
     assert re.search("2 of the latest 8 runs.* As saved: It fits the task of 8 of", before)
     after = words(send(server, point, context="gift card"))
     assert "Saved. The lesson is on trial. It fits the task of 2 of the latest 8 runs." in after
-    assert "Only its context decides" in after
+    assert "must also have one of these words, in any form: gift, card" in after
+
+
+def test_all_pages_of_a_long_preview_are_of_one_plan(server):
+    for number in range(27):
+        server.book.add_lesson(f"Use endpoint v{number}.")
+    first = server.http.get("/rollback?to=2020-01-01T00:00").text
+    server.book.add_lesson("Be brief.")
+    address = html.unescape(re.search('rel="next" href="(.*?)"', first)[1])
+    digest = re.search('name="digest" value="(.*?)"', server.http.get(address).text)[1]
+    answer = words(server.http.post(address, data={"digest": digest}, follow_redirects=True))
+    assert re.search("Roll back 28 lessons .*nothing was rolled back", answer)
 
 
 def test_avoiding_an_error_is_not_shown_as_a_gain_in_success(location):

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lessonbook.recall.embedding import Vectors
+from lessonbook.recall.narrowing import required_words
 from lessonbook.recall.terms import (
     GIST_LENGTH,
     STOP_WEIGHT,
@@ -29,6 +30,7 @@ from lessonbook.recall.terms import (
 )
 from lessonbook.records import LIVE, LearningPoint, digest
 from lessonbook.text.signatures import ANYTHING, current_key, is_target
+from lessonbook.text.words import words
 
 MEANING_SHARE = 0.75
 _MAX_EXAMPLES = 64
@@ -161,6 +163,7 @@ class LessonIndex:
         self._patterns: tuple[str, ...] = ()
         self._standing: dict[str, LearningPoint] = {}
         self._limited: dict[str, LearningPoint] = {}
+        self._required: dict[str, set[str]] = {}
         self.checked: dict[str, LearningPoint] = {}
         """The live lessons that have a check, by id."""
         self._tool_sets: dict[frozenset[str], int] = {frozenset(): 0}
@@ -186,6 +189,9 @@ class LessonIndex:
         ):
             table.pop(point.id, None)
             table.update({point.id: point} if belongs and point.status in LIVE else {})
+        self._required.pop(point.id, None)
+        if point.status in LIVE and (required := required_words(point)):
+            self._required[point.id] = set(required)
         row = self._rows.get(point.id)
         old = None if row is None else self._points[row]
         if old and row is not None:
@@ -245,6 +251,10 @@ class LessonIndex:
         repository = repository or self._named_in(task)
         for id, point in self._limited.items():
             if point.hint_only or not point.holds_in(repository):
+                excess[self._rows[id]] = 0
+        said = set(words(start_and_end(task, _TASK_LENGTH))) if self._required else set()
+        for id, required in self._required.items():
+            if required.isdisjoint(said):
                 excess[self._rows[id]] = 0
         rows = (excess > 0).nonzero()[0]
         if tools is not None and len(self._tool_sets) > 1:
@@ -309,10 +319,10 @@ class LessonIndex:
             self._vectors = np.pad(self._vectors, ((0, row // 2), (0, 0)))
         texts = _texts(point)
         bags = [bag(text) for text in texts.values()]
-        words = unit_sum(bags)
-        self._words.add(words)
+        weights = unit_sum(bags)
+        self._words.add(weights)
         self._attributes[_CUT, row] = _UNREACHABLE
-        self._attributes[_WORD_CUT, row] = self._attributes[_SURE_CUT, row] = _BY_WORDS.cut(len(bags), length(words))
+        self._attributes[_WORD_CUT, row] = self._attributes[_SURE_CUT, row] = _BY_WORDS.cut(len(bags), length(weights))
         # A lesson with a context and no examples matches a task that has all its words, whatever else the task says.
         self._attributes[_BOOST, row] = 0 if _examples(point) else 0.55 / max(length(bags[0]), 1)
         if point.context.strip():

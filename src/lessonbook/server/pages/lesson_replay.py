@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lessonbook.backends import LocalBackend
 from lessonbook.checks.backtest import ReplayedCall, backtest, messages_before, replay_lesson
+from lessonbook.recall.narrowing import required_words
 from lessonbook.records import Backtest, Experience, LearningPoint
 from lessonbook.records.lessons import repository_in
 
@@ -37,6 +38,7 @@ class Replay(NamedTuple):
     missed: list[Call]
     latest: Reach
     cited: Reach
+    required_words: list[str]
 
 
 def replay(backend: LocalBackend, scope: str, point: LearningPoint) -> Replay:
@@ -57,6 +59,7 @@ def replay(backend: LocalBackend, scope: str, point: LearningPoint) -> Replay:
         missed=calls(found.failed_calls - found.caught, lambda call: call.is_target and call.verdict is not True),
         latest=_reach(backend, scope, point, latest[:MAX_TASKS]),
         cited=_reach(backend, scope, point, cited),
+        required_words=list(required_words(point).values()),
     )
 
 

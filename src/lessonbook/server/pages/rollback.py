@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Response
 from lessonbook.errors import RefusedError, UsageError
 from lessonbook.lessons import rollback
 from lessonbook.records import Change
-from lessonbook.server.pages.page import Page, PageContext, PageRoute
+from lessonbook.server.pages.page import Page, PageContext, PageRoute, Text
 
 router = APIRouter(route_class=PageRoute)
 
@@ -28,7 +28,8 @@ def history_page(page: Page) -> Response:
 
 
 @router.get("/rollback")
-def rollback_page(page: Page, to: datetime) -> Response:
+def rollback_page(page: Page, to: datetime, digest: Text = "") -> Response:
+    """Later pages of a long preview carry the `digest` of the first, so that all are of one plan."""
     moment = _in_utc(to)
     changes = rollback.changes_for(page.backend.store, page.scope, moment)
     return page.render(
@@ -36,7 +37,7 @@ def rollback_page(page: Page, to: datetime) -> Response:
         to=moment,
         total=len(changes),
         rows=page.window(changes),
-        digest=rollback.digest_of(changes),
+        digest=digest or rollback.digest_of(changes),
         review=page.backend.settings.review,
     )
 
