@@ -1,7 +1,7 @@
 """Replays a lesson, stored or being edited, on recent runs: the calls that it warns of, and the tasks that it fits."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from lessonbook.backends import LocalBackend
@@ -13,7 +13,8 @@ from lessonbook.records.lessons import repository_in
 MAX_RUNS = 500
 """The latest runs that a check is replayed on, so that a page takes no longer in a large book."""
 MAX_TASKS = 100
-"""The latest runs that are matched against the lesson. Each message takes an embedding."""
+MAX_MESSAGES = 150
+"""The latest runs are matched against the lesson up to either limit. Each of a user's messages takes an embedding."""
 MAX_LISTED = 5
 
 
@@ -68,7 +69,8 @@ def _reach(backend: LocalBackend, scope: str, point: LearningPoint, runs: Iterab
     if point.standing or point.hint_only:  # The task decides nothing.
         return reach
     runs = [run for run in runs if point.holds_in(repository_in(run.context))]
-    fits = backend.retriever.fits(scope, point, [messages_before(run, len(run.steps)) for run in runs]) if runs else []
-    for run, is_fitting in zip(runs, fits, strict=True):
+    said = [messages_before(run, len(run.steps)) for run in runs]
+    said = said[: sum(total <= MAX_MESSAGES for total in accumulate(map(len, said)))]
+    for run, is_fitting in zip(runs, backend.retriever.fits(scope, point, said) if said else [], strict=False):
         (reach.fitting if is_fitting else reach.others).append(run)
     return reach
