@@ -183,6 +183,8 @@ class _Batch:
         self._pending = iter(range(len(questions)))
         self._consecutive_failures: list[Failure] = []
         self._refusal: Failure | None = None
+        self._calls_under_way = 0
+        self._call_ended = asyncio.Event()
         self.answers: list[Any] = [Failure("stopped", "Stopped before the model had answered.")] * len(questions)
         self.cancelled = threading.Event()
         self.error: BaseException | None = None
@@ -259,7 +261,7 @@ class _Batch:
         prompt_tokens, cost = question.tokens, None
         completion_tokens = client.max_output_tokens(question, thinks=connection.thinks)
         reserved = prompt_tokens + completion_tokens
-        if not client.spend.add(day, reserved, cap=client.daily_tokens):
+        if not await self._reserve(day, reserved):
             return Failure(
                 "cap",
                 f"Another call would exceed the daily cap of {client.daily_tokens:,} tokens. "
@@ -280,6 +282,18 @@ class _Batch:
             # provider may still generate the reply.
             self._usage.add(prompt_tokens, completion_tokens, cost)
             client.spend.add(day, prompt_tokens + completion_tokens - reserved)
+            self._calls_under_way -= 1
+            self._call_ended.set()
+
+    async def _reserve(self, day: str, tokens: int) -> bool:
+        """Near the cap, wait for the calls under way, which give back what they have not used."""
+        while not self._client.spend.add(day, tokens, cap=self._client.daily_tokens):
+            if not self._calls_under_way:
+                return False
+            self._call_ended.clear()
+            await self._call_ended.wait()
+        self._calls_under_way += 1
+        return True
 
     def _failure(self, kind: Any, error: ModelError) -> Failure:
         cause = " ".join(Redactor().text(str(error)).split())[:400].rstrip(".")
