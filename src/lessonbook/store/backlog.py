@@ -1,7 +1,7 @@
 """The backlog of LLM reflection: which runs the model has read or has yet to read, and its remarks on them."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -170,6 +170,13 @@ class BacklogStore:
 
     def clear(self, conn: sa.Connection, scope: str, topic: str) -> None:
         conn.execute(remarks.delete().filter_by(scope=scope, topic=topic))
+
+    def rewrite(self, conn: sa.Connection, scope: str, topics: Collection[str], change: Callable[[str], str]) -> None:
+        """Changes the remarks under these topics in place."""
+        rows = sa.select(remarks.c.remark).filter_by(scope=scope).where(remarks.c.topic.in_(list(topics)))
+        for old in conn.scalars(rows.distinct()).all():
+            if (new := change(old)) != old:
+                conn.execute(remarks.update().filter_by(scope=scope, remark=old).values(remark=new))
 
     def withdraw(self, conn: sa.Connection, seq: int, lessons: Collection[str]) -> None:
         """Deletes the remarks on a run, and removes it from the evidence for these lessons."""

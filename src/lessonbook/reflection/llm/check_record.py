@@ -64,6 +64,11 @@ class CheckRecord:
         return is_imprecise or wrong > MAX_BOTHERED_SHARE * (wrong + self.spared)
 
     @property
+    def is_counterevidence(self) -> bool:
+        """Whether most runs that break its lesson passed. Then the lesson is in doubt too, and not only the check."""
+        return bool(self.failed) and len(self.passed) > max(len(self.failed), MIN_GROUPS - 1)
+
+    @property
     def is_convincing(self) -> bool:
         """Whether it picks out failed runs, of more than one task, better than chance would."""
         is_enough = len(self.failed) >= MIN_GROUPS and len(set(self.failed.values())) > 1

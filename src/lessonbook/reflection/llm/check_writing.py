@@ -76,8 +76,15 @@ class CheckTask:
     avoid: list[str]
     """Words of the lesson that may be one person's."""
     tried: LearningPoint | None = None
+    """The lesson with the check as the model wrote it."""
     verdict: str = ""
     wrongly_flagged: list[StoredRun] = field(default_factory=list)
+    """The passing runs that its first check flags."""
+
+    @property
+    def shown(self) -> list[StoredRun]:
+        """The runs from which the model may have taken something."""
+        return [*self.cited, *self.wrongly_flagged]
 
 
 class CheckWriting:

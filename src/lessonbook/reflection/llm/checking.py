@@ -1,6 +1,5 @@
 """Gets checks for the model's lessons, and lets the stored runs decide which are kept and which lessons go live."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -11,14 +10,14 @@ from lessonbook.lessons.borrowing import borrowed_words
 from lessonbook.lessons.curator import MAX_CITED_RUNS
 from lessonbook.lessons.scrubbing import SAMPLED_RUNS
 from lessonbook.privacy import Provenance
-from lessonbook.privacy.tokens import tokens
 from lessonbook.records import MIN_GROUPS, Backtest, LearningPoint
 from lessonbook.reflection.llm import grounding
 from lessonbook.reflection.llm.calls import ModelCalls, is_answer
+from lessonbook.reflection.llm.check_literals import literals, tied_to_its_dates
 from lessonbook.reflection.llm.check_record import CheckRecord, replay_checks
 from lessonbook.reflection.llm.check_writing import MAX_RUNS_CITED, CheckTask, Proposal, check_writings
 from lessonbook.reflection.llm.diagnosis import MAX_LESSON_CHARS, support_draft
-from lessonbook.reflection.llm.editing import BY, MODEL_ORIGINS, Editor, may_reword
+from lessonbook.reflection.llm.editing import BY, MODEL_ORIGINS, Editor, is_negation, may_reword
 from lessonbook.reflection.llm.second_opinion import is_contrast
 from lessonbook.store import StoredRun
 from lessonbook.text.guards import lifts_guard
@@ -31,7 +30,6 @@ MAX_LESSONS = 24
 """The lessons that are given checks at a time: those with the most support."""
 MIN_RESTATED_SHARE = 0.8
 _MIN_RULE_WORDS = 3
-_LITERAL = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?<![\w.])\d{4,}""")
 
 
 class Checker:
@@ -45,20 +43,26 @@ class Checker:
         """Asks for the checks of these lessons, and once for a revision. Returns the ids that got no answer."""
         tasks = self._tasks(ids)
         proposed, unanswered = self._ask(tasks)
-        provenance = self._provenance(tasks)
-        attempts = {task.point.id: [record] for task, record in self._test(proposed, provenance)}
-        if not self._calls.is_halted:
-            revised, _ = self._ask([task for task in tasks if task.verdict])
-            for task, record in self._test(revised, provenance):
-                attempts.setdefault(task.point.id, []).append(record)
-            proposed += revised
+        attempts = list(self._test(proposed, self._provenance(tasks)))
+        for task, _, record in attempts:
+            flagged = self._store.runs.numbered(self._scope, record.passed[-5 * MAX_RUNS_CITED :])
+            task.wrongly_flagged = list({stored.run.group_key: stored for stored in flagged}.values())
+        provenance, doubted = self._provenance(tasks), [task for task in tasks if task.verdict]
+        revised, unrevised = ([], [task.point.id for task in doubted]) if self._calls.is_halted else self._ask(doubted)
+        attempts += self._test(revised, provenance)
         for task in tasks:
             cited = [stored.seq for stored in task.cited]
-            usable = [record for record in attempts.get(task.point.id, []) if not record.objection(cited)]
-            best = max(usable[::-1], key=lambda record: record.merit, default=None)
+            usable = [(one, record) for other, one, record in attempts if other is task and not record.objection(cited)]
+            chosen, best = max(usable[::-1], key=lambda pair: pair[1].merit, default=(None, None))
+            if not best and task.point.id in unrevised:
+                unanswered.append(task.point.id)
+                continue
             if task.tried and not best:
                 self._calls.drop(f"The check for the lesson {task.point.id}", self._reasons[task.point.id])
-            own = [one for other, one in proposed if other is task and (not best or one.check == best.point.check)]
+            own = [one for other, one in proposed + revised if other is task]
+            if not best and any(one is own[-1] and r.is_counterevidence for t, one, r in attempts if t is task):
+                self._hold_back(task.point)
+            own = [one for one in own if not chosen or one.check == chosen.check]
             wording = next((one.wording for one in own[::-1] if one.wording), "")
             wording = self._accepted(wording, task, provenance, has_check=bool(best))
             is_policy = any(_restates(wording, proposal.rule, task) for proposal in own)
@@ -103,26 +107,37 @@ class Checker:
 
     def _test(
         self, proposed: list[tuple[CheckTask, Proposal]], provenance: Provenance
-    ) -> Iterator[tuple[CheckTask, CheckRecord]]:
+    ) -> Iterator[tuple[CheckTask, Proposal, CheckRecord]]:
         """Yields the record of each valid check, and writes into its task what a revision should mend."""
         valid = []
         for task, proposal in proposed:
             if proposal.check.strip():
                 known = {step.tool for stored in (*task.cited, *self._latest) for step in stored.run.steps}
                 fields = {"check": proposal.check, "tools": sorted(known.intersection(proposal.tools)), "targets": []}
-                task.tried, task.wrongly_flagged = task.point.model_copy(update=fields), []
-                if problem := _problem(task.tried, provenance):
-                    task.verdict, self._reasons[task.point.id] = problem, "it is not a valid check"
-                else:
-                    valid.append((task, task.tried))
-        records = replay_checks([tried for _, tried in valid], self._history())
-        for (task, _), record in zip(valid, records, strict=True):
+                task.tried = task.point.model_copy(update=fields)
+                try:
+                    valid.append((task, proposal, self._vetted(task.tried, task, provenance)))
+                except UsageError as error:
+                    task.verdict, self._reasons[task.point.id] = (
+                        str(error).partition("\n")[0],
+                        "it is not a valid check",
+                    )
+        records = replay_checks([point for _, _, point in valid], self._history())
+        for (task, proposal, _), record in zip(valid, records, strict=True):
             objection = self._reasons[task.point.id] = record.objection([stored.seq for stored in task.cited])
             task.verdict = _verdict(record, task.cited, objection) if objection or record.passed else ""
             task.cited.sort(key=lambda stored: stored.seq in record.failed)
-            flagged = self._store.runs.numbered(self._scope, record.passed[-5 * MAX_RUNS_CITED :])
-            task.wrongly_flagged = list({stored.run.group_key: stored for stored in flagged}.values())
-            yield task, record
+            yield task, proposal, record
+
+    def _vetted(self, point: LearningPoint, task: CheckTask, provenance: Provenance) -> LearningPoint:
+        """Returns the lesson with its check as it would be stored, or raises `UsageError`."""
+        compile_check(point.check)
+        if not point.tools:
+            raise UsageError("It names no tool that the agent has called.")
+        check = tied_to_its_dates(point.check, task.cited[0].run)
+        if borrowed := self._borrowed(provenance, literals(check), task):
+            raise UsageError(f"It has a value from somebody's run: {borrowed[0]}.")
+        return point.model_copy(update={"check": compile_check(check).source})
 
     def _accepted(self, wording: str, task: CheckTask, provenance: Provenance, *, has_check: bool) -> str:
         """The model's new wording if it is safe, or else the old one.
@@ -135,11 +150,11 @@ class Checker:
         if not wording or not (has_check or task.avoid) or self._borrowed(provenance, wording, task):
             return old
         is_restated = _is_in_their_words(wording, task, old if has_check or len(task.avoid) == 1 else "")
-        is_harmless = not looks_like_injection(wording) and not lifts_guard(wording)
+        is_harmless = not looks_like_injection(wording) and not lifts_guard(wording) and not is_negation(wording, old)
         return wording if is_restated and is_harmless and self._editor.are_alike(wording, old) else old
 
     def _borrowed(self, provenance: Provenance, prose: str, task: CheckTask) -> list[str]:
-        cited, others = map(self._editor.samples.runs, (task.cited, self._latest))
+        cited, others = map(self._editor.samples.runs, (task.shown, self._latest))
         return list(borrowed_words(provenance, prose, cited, others))
 
     def _store_check(self, task: CheckTask, record: CheckRecord | None, wording: str, *, is_policy: bool) -> None:
@@ -148,7 +163,7 @@ class Checker:
             fields |= {"check": record.point.check, "tools": record.point.tools, "backtest": self._backtest(record)}
         elif wording == task.point.lesson:
             return
-        numbers = [stored.seq for stored in (*task.cited, *task.wrongly_flagged)]
+        numbers = [stored.seq for stored in task.shown]
         with self._store.write(self._scope):
             point = self._store.lessons.find(self._scope, task.point.id)
             is_forgotten = self._store.runs.existing(numbers) != set(numbers)
@@ -182,11 +197,19 @@ class Checker:
             and all(stored.seq in record.failed for stored in self._editor.support(point))
         ]
 
+    def _hold_back(self, point: LearningPoint) -> None:
+        with self._store.write(self._scope):
+            current = self._store.lessons.find(self._scope, point.id)
+            if current and current.lesson == point.lesson and may_reword(current):
+                reason = "most runs that break it passed"
+                self._editor.curator.change(self._scope, point.id, by=BY, reason=reason, status="pending", held=True)
+
     def _refute(self, record: CheckRecord) -> None:
         point = record.point
         fields: dict[str, object] = {"check": "", "backtest": None}
         groups = sum(remark.groups for remark, own in self._editor.causes() if own and own.id == point.id)
-        if point.status == "trial" and groups < MIN_GROUPS:  # It went live on the check's evidence.
+        rests_on_check = point.status == "trial" and groups < MIN_GROUPS
+        if rests_on_check or (record.is_counterevidence and point.status in ("pending", "trial")):
             fields |= {"status": "pending", "held": True}
         self._editor.curator.change(self._scope, point.id, by=BY, reason="later runs refute its check", **fields)
         self._calls.drop(f"The check of the lesson {point.id}", "later runs that it flags passed")
@@ -202,7 +225,7 @@ class Checker:
 
     def _provenance(self, tasks: list[CheckTask]) -> Provenance:
         samples = self._editor.samples
-        return samples.provenance(samples.runs([*self._latest, *(stored for task in tasks for stored in task.cited)]))
+        return samples.provenance(samples.runs([*self._latest, *(stored for task in tasks for stored in task.shown)]))
 
     @cached_property
     def _latest(self) -> list[StoredRun]:
@@ -220,19 +243,8 @@ def _restates(wording: str, rule: str, task: CheckTask) -> bool:
     """Whether the lesson says what this sentence of the agent's instructions says, and little else."""
     stated = set(words(rule))
     is_theirs = len(stated) >= _MIN_RULE_WORDS and grounding.is_quoted(rule, [task.cited[0].run.instructions])
-    return is_theirs and 2 * len(stated & set(words(wording))) >= len(stated) and _is_in_their_words(wording, task)
-
-
-def _problem(point: LearningPoint, provenance: Provenance) -> str:
-    try:
-        compile_check(point.check)
-    except UsageError as error:
-        return str(error).partition("\n")[0]
-    if not point.tools:
-        return "It names no tool that the agent has called."
-    literals = " ".join(_LITERAL.findall(point.check))
-    private = [token.text for token in tokens(literals) if provenance.is_private(token)]
-    return f"It has a value from somebody's run: {private[0]}." if private else ""
+    is_alike = 2 * len(stated & set(words(wording))) >= len(stated) and not is_negation(wording, rule)
+    return is_theirs and is_alike and _is_in_their_words(wording, task)
 
 
 def _verdict(record: CheckRecord, cited: list[StoredRun], objection: str) -> str:

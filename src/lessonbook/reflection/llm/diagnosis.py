@@ -176,15 +176,16 @@ class Diagnosis:
                 continue
             support, problem = self._support(claim, lessons)
             text, fix = (self._public(one, support, provenance) for one in (cause or lesson, fix * (fix != lesson)))
+            quoted = f'"{provenance.without_doubts(text)}"'  # A dropped finding cites no run that it could go with.
             if problem:
-                drop(f'{"Some of the evidence for" if support else "The finding"} "{text}"', problem)
+                drop(f"{'Some of the evidence for' if support else 'The finding'} {quoted}", problem)
             if not support:
                 continue
             draft = None
             if isinstance(claim, ClaimAmongKnown) and 1 <= claim.known <= len(self.known):
                 draft = support_draft(self.known[claim.known - 1])
             elif objection := self._objection(lesson, support):
-                drop(f'The lesson for "{text}"', objection)
+                drop(f"The lesson for {quoted}", objection)
             elif len(words(lesson)) > 1:
                 draft = self._draft(lesson, when, support, provenance)
             yield GroundedClaim(Remark(text=text, fix=fix), draft, support)

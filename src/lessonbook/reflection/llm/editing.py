@@ -223,11 +223,14 @@ def clash(first: str, second: str) -> bool:
     """Whether each has a number or an identifier of its own, or one is the other's negation."""
     if grounding.has_own_numbers(first, second) and grounding.has_own_numbers(second, first):
         return True
+    one, two = ({t for t in parse(text).rigid if "_" in t or any(map(str.isdigit, t))} for text in (first, second))
+    return is_negation(first, second) or bool(one - two and two - one)
+
+
+def is_negation(first: str, second: str) -> bool:
+    """Whether they have nearly the same words, and only one of them forbids."""
     one, two = parse(first), parse(second)
-    is_near_copy = len(one.roles.keys() ^ two.roles.keys()) <= 2
-    named = [{term for term in side.rigid if "_" in term or any(map(str.isdigit, term))} for side in (one, two)]
-    negated = bool(one.having("no")) != bool(two.having("no"))
-    return (is_near_copy and negated) or bool(named[0] - named[1] and named[1] - named[0])
+    return len(one.roles.keys() ^ two.roles.keys()) <= 2 and bool(one.having("no")) != bool(two.having("no"))
 
 
 def _merged(text: str, new: LearningPoint, old: LearningPoint) -> str:

@@ -1,10 +1,11 @@
 """The model's remarks, and their conversion into a reflection's insights and improvements."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import sqlalchemy as sa
 from pydantic import Field
 
 from lessonbook.records import Evaluation, Improvement, Insight, LearningPoint, Record, ReflectionType, digest
@@ -105,6 +106,19 @@ def stored_findings(store: Store, scope: str, details: LlmDetails | None) -> Llm
         remarks += gather(BacklogStore(store).citations(scope, topic))
     distinct = list({remark.text: remark for remark in remarks[::-1]}.values())[::-1]
     return to_findings(distinct, [cause.lesson for cause in causes if cause.lesson], details)
+
+
+def scrub_remarks(store: Store, conn: sa.Connection, scope: str, clean: Callable[[str], str]) -> None:
+    """Rewrites all that a model has said, and erases the reflections that reported what is thereby removed."""
+
+    def cleaned(body: str) -> str:
+        remark = Remark.model_validate_json(body)
+        texts = {"text": clean(remark.text), "fix": clean(remark.fix)}
+        for old in {remark.text, remark.fix} - set(texts.values()):
+            store.reflections.erase_citing(conn, scope, old)
+        return remark.model_copy(update=texts).model_dump_json()
+
+    BacklogStore(store).rewrite(conn, scope, [CAUSES, OPINIONS, *ReflectionType], cleaned)
 
 
 def to_findings(remarks: Sequence[Remark], lessons: list[LearningPoint], usage: LlmDetails | None) -> LlmFindings:
