@@ -13,6 +13,7 @@ from lessonbook.errors import (
     MissingExtraError,
     ModelError,
     NotFoundError,
+    RefusedError,
     StoreError,
     UsageError,
 )
@@ -62,6 +63,7 @@ __all__ = [
     "ReflectionResult",
     "ReflectionType",
     "ReflectiveAgent",
+    "RefusedError",
     "Run",
     "SelfReflectiveAgent",
     "Step",

@@ -99,6 +99,10 @@ def _remove_words(store: Store, conn: sa.Connection, scope: str, runs: list[Expe
             is_in_check = any(map(is_theirs, tokens(" ".join(_quoted_in(point.check)))))
             if (scrub(store, conn, scope, point.id, clean) or is_in_check) and not point.approved:
                 store.lessons.erase(conn, scope, point.id)
+    if BacklogStore(store).has_remarks(scope):
+        from lessonbook.reflection.llm import scrub_remarks
+
+        scrub_remarks(store, conn, scope, without_words)
     said = "\n".join(one.typed + "\n" + one.error_text for one in map(provenance.sources, runs))
     values = {token.text for token in tokens(said) if is_theirs(token) and provenance.is_private(token)}
     store.reflections.erase_having(conn, scope, {value for value in values if len(value) > 3})
