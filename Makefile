@@ -13,7 +13,7 @@ test: $(VENV)/.all
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-postgresql: $(VENV)/.all
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --postgresql
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --postgresql $(PYTEST_ARGS)
 
 test-lowest: $(BIN)/uv
 	UV=$(abspath $(BIN)/uv) PYTHON=$(abspath $(BIN)/python) .ci/lowest

@@ -66,5 +66,7 @@ def test_a_record_names_the_wrong_field_and_not_its_value(build, field):
 
 
 def test_every_field_of_a_run_is_stored():
-    body = orjson.loads(serialize_run(Experience(user="ada", model="m", cost=0.1, merged_ids=["t"]), Redactor()).body)
+    body = orjson.loads(
+        serialize_run(Experience(user="ada", model="m", cost=0.1, merged_ids=["t"], warned=[]), Redactor()).body
+    )
     assert {*body, "id", "timestamp"} == set(Experience.model_fields)

@@ -115,7 +115,7 @@ def test_a_dump_holds_one_scope_if_asked_and_no_token(source):
 
 
 def test_a_new_table_is_dumped_unless_it_is_known_to_be_left_out():
-    left_out = {"vectors", "leases", "lessonbook_format", "spend", "tokens", "sessions"}
+    left_out = {"run_words", "vectors", "leases", "lessonbook_format", "spend", "tokens", "sessions"}
     assert set(schema.metadata.tables) - set(dump._tables()) == left_out
 
 

@@ -125,6 +125,7 @@ def test_no_writer_waits_while_a_proposal_loads_the_index(server, monkeypatch):
 
 
 def test_errors_name_their_cause(server):
+    lesson = server.book.add_lesson(REFUND).id
     for path, body, status, cause in [
         ("runs/start", {}, 400, "task"),
         ("runs/start", {"task": "x", "scope": "a"}, 400, "scope"),
@@ -134,7 +135,7 @@ def test_errors_name_their_cause(server):
         ("feedback", {"id": "r", "success": True}, 404, "no run 'r'"),
         ("forget", {"id": None}, 400, "scope=NAME"),
         ("forget?scope=default", {}, 400, "id"),
-        ("lesson/edit", {"id": "l", "fields": {"lesson": " "}}, 400, "lesson"),
+        ("lesson/edit", {"id": lesson, "fields": {"lesson": " "}}, 400, "lesson"),
         ("nowhere", {}, 404, "Not Found"),
     ]:
         response = server.http.post(f"/v1/{path}", json=body)
