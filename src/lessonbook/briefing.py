@@ -18,7 +18,6 @@ from lessonbook.recall.prompt import render_warning
 from lessonbook.recording.serialize import snapshot
 from lessonbook.records import Addition, Exposure, LearningPoint, Step, digest
 from lessonbook.records.trials import Delivery
-from lessonbook.text.signatures import error_of
 from lessonbook.text.values import decoded
 from lessonbook.text.words import count_tokens
 
@@ -119,7 +118,7 @@ class Briefing:
 
     def hint(self, step: Step) -> list[LearningPoint]:
         """Returns the lessons for a step that failed in a known way."""
-        if self._is_fixed or error_of(step) is None:
+        if self._is_fixed:
             return []
         audience = self._audience
         offered = delivery.for_failure(

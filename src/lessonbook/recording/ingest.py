@@ -11,7 +11,7 @@ from lessonbook.recording.batches import import_in_batches
 from lessonbook.recording.serialize import serialize_run
 from lessonbook.records import Experience, Exposure, ImportResult, Outcome, Part, Skipped, digest
 from lessonbook.store import SerializedRun, Store, StoredRun
-from lessonbook.store.conversations import name_mark, user_mark
+from lessonbook.store.conversations import user_mark
 from lessonbook.store.parts import without_waiting
 from lessonbook.store.runs import alias
 from lessonbook.text.asked_secrets import without_secret
@@ -158,8 +158,7 @@ class Ingester:
                     new[id] = serialized
                 seen.add(id)
                 for name in () if stored_apart else merged:
-                    mark = Part(conversation=id, key=digest(name), marks=[name_mark(name)])
-                    self._store.conversations.mark(conn, scope, mark)
+                    self._store.conversations.add_name(conn, scope, id, name)
             if new:
                 counts["imported"] += self._add_imported(conn, scope, list(new.values()))
             counts.update(self._reconcile(conn, scope, serialized, repeated) for serialized, repeated in clashing)

@@ -23,7 +23,6 @@ from lessonbook.formats.core.traces import Traces
 from lessonbook.formats.otlp import spans_and_scores
 from lessonbook.recording.serialize import redacted, serialize_run, storable_id, storable_name
 from lessonbook.records import Experience, Part, Skipped, as_text, digest
-from lessonbook.store.conversations import name_mark
 from lessonbook.store.spans import KeptPart, SpanStore
 from lessonbook.text.asked_secrets import without_asked_secret
 
@@ -196,8 +195,7 @@ class Collector:
     def _keep(self, conn: sa.Connection, scope: str, trace: str, seq: int, part: LoggedPart) -> None:
         self._spans.keep_part(conn, scope, trace, seq, part.model_dump_json().encode())
         if trace != part.run.id:  # Feedback may name the trace.
-            mark = Part(conversation=part.run.id, key=digest(trace), marks=[name_mark(trace)])
-            self._store.conversations.mark(conn, scope, mark)
+            self._store.conversations.add_name(conn, scope, part.run.id, trace)
 
 
 def _opening(part: LoggedPart, mark: Mark | None) -> str | None:

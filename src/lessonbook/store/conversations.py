@@ -88,6 +88,10 @@ class ConversationStore:
                     return MarkedReply(found[0][0], found[0][1], mark, continued)
         return None
 
+    def add_name(self, conn: sa.Connection, scope: str, conversation: str, name: str) -> None:
+        """Lets `named` find a conversation by the id of a trace or record that became part of it."""
+        self.mark(conn, scope, Part(conversation=conversation, key=digest(name), marks=[name_mark(name)]))
+
     def named(self, scope: str, name: str) -> str | None:
         """Returns the conversation that has a turn or a reply with this id."""
         reply = self.find_reply(scope, [name_mark(name)], None)
